@@ -1,0 +1,1 @@
+"""CUDA kernels written in Python, and what compiles, caches and loads them."""

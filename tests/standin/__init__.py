@@ -1,0 +1,148 @@
+"""A stand-in for a GPU: a `cupy` backed by NumPy, whose kernel launches go to a warp simulator."""
+
+import contextlib
+import sys
+import tempfile
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+from unittest import mock
+
+import array_api_compat
+import numpy as np
+import pytest
+
+from gpulsq.kernels.cuda import compiler
+
+from . import arrays, runtime, simulator
+from .simulator import KernelError
+
+__all__ = ["KernelError", "Launch", "fake_cupy", "installed"]
+
+
+class Launch(NamedTuple):
+    factory: compiler.Factory
+    specialisation: tuple
+    grid: tuple
+    block: tuple
+
+
+class _Kernel:
+    """Plays `cupy.RawKernel`, and checks what a real launch would silently misread."""
+
+    def __init__(self, factory, specialisation):
+        self.factory, self.specialisation = factory, specialisation
+        self.source = factory(simulator.TOOLKIT, *specialisation)
+
+    def __call__(self, grid, block, args, *, stream=None):
+        if not (isinstance(grid, tuple) and isinstance(block, tuple)):
+            raise TypeError("grid and block must be tuples")
+        if np.prod(block) > (self.source.max_threads or 1024):
+            raise KernelError(f"a block of {block} threads is more than the kernel allows")
+        values = [_argument(*pair) for pair in zip(args, self.source.parameters, strict=True)]
+        _MODULES["cupy"].launches.append(Launch(self.factory, self.specialisation, grid, block))
+        simulator.launch(self.source.body, grid, block, values)
+
+
+def _argument(value, parameter):
+    if isinstance(value, arrays.ndarray):
+        given, value = f"{value.dtype}*", value._values
+    elif isinstance(value, np.generic | int | float):
+        value = np.asarray(value)[()]
+        given, value = value.dtype.name, value if value.dtype.kind == "f" else value.item()
+    else:
+        raise TypeError(f"a kernel takes device arrays and scalars, not {type(value)}")
+    if given != parameter:
+        raise KernelError(f"the kernel takes {parameter} where it was given {given}")
+    return value
+
+
+_kernels = {}
+
+
+def _build(factory, specialisation, capability):
+    kernel = _Kernel(factory, specialisation)
+    name = f"_Z0gpulsq_{id(kernel)}"
+    _kernels[name] = kernel
+    return compiler.Compiled(f".text.{name}".encode(), ptx="")
+
+
+class _RawModule:
+    def __init__(self, *, path):
+        self.image = Path(path).read_bytes()
+
+    def get_function(self, name):
+        assert name.encode() in self.image
+        return _kernels[name]
+
+
+def _make_modules():
+    contents = {
+        "cupy": arrays.CUPY | {"RawModule": _RawModule},
+        "cupy.cuda": runtime.CUDA,
+        "cupy.cuda.device": {"Device": runtime.Device},
+        "cupy.cuda.runtime": runtime.RUNTIME,
+        "cupy.fft": {},
+        "cupy.linalg": arrays.LINALG,
+        "cupyx": {"empty_pinned": runtime.empty_pinned},
+        "cupyx.scipy": {},
+        "cupyx.scipy.linalg": arrays.SCIPY_LINALG,
+        "cupyx.scipy.special": arrays.SCIPY_SPECIAL,
+    }
+    modules = {}
+    for name, members in contents.items():
+        module = modules[name] = ModuleType(name)
+        vars(module).update(members, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(modules[parent], child, module)
+    modules["cupy"].__version__ = "14.0.0"
+    return modules
+
+
+# Made once, so that a reference kept from one test is still good in the next.
+_MODULES = _make_modules()
+
+
+def _take_out_cupy():
+    """Remove and return whichever CuPy is imported, with array-api-compat's view of it."""
+    roots = ("cupy.", "cupyx.", "array_api_compat.cupy.")
+    names = [name for name in list(sys.modules) if f"{name}.".startswith(roots)]
+    vars(array_api_compat).pop("cupy", None)
+    for helper in vars(array_api_compat.common._helpers).values():
+        if hasattr(helper, "cache_clear"):
+            helper.cache_clear()
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@contextlib.contextmanager
+def installed(compute_capability="90"):
+    """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run."""
+    previous = _take_out_cupy()
+    sys.modules.update(_MODULES)
+    _MODULES["cupy"].launches = []
+    try:
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            # Simulated kernels must never be mistaken for compiled ones.
+            mock.patch.object(compiler, "cache_directory", lambda: Path(cache)),
+            mock.patch.object(compiler, "build", _build),
+            mock.patch.object(compiler, "is_installed", lambda: True),
+            mock.patch.dict(compiler._loaded, clear=True),
+            mock.patch.object(runtime.Device, "compute_capability", compute_capability),
+        ):
+            yield _MODULES["cupy"]
+    finally:
+        ours = _take_out_cupy()
+        _MODULES.update(ours)
+        sys.modules.update(previous)
+        if "array_api_compat.cupy" in previous:
+            array_api_compat.cupy = previous["array_api_compat.cupy"]
+        runtime.Stream.null.uploads.clear()
+
+
+@pytest.fixture
+def fake_cupy():
+    with installed() as cupy:
+        yield cupy

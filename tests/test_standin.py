@@ -1,0 +1,394 @@
+"""The simulated GPU is as strict as a real one, and kernels compile and cache without either."""
+
+import math
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import array_api_compat
+import numpy as np
+import pytest
+from standin import KernelError, installed, simulator
+
+from gpulsq.kernels.cuda import compiler
+from gpulsq.kernels.cuda.compiler import Source
+from gpulsq.kernels.cuda.device import INTEGER, REAL, consteval, looped, unrolled
+
+ALL_LANES = 0xFFFFFFFF
+MMA = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1},{%2},{%3},{%4,%5};"
+
+needs_compiler = pytest.mark.skipif(not compiler.is_installed(), reason="needs numba-cuda-mlir")
+
+
+@pytest.fixture
+def cp():
+    with installed() as cupy:
+        yield cupy
+
+
+def tile_product(toolkit, scale):
+    """c += scale * a @ b for row-major 8 x 4, 4 x 8 and 8 x 8, then totals = c's row sums."""
+    cuda, experimental = toolkit.cuda, toolkit.experimental
+
+    def multiply(a, b, c, totals):
+        lane = cuda.threadIdx.x
+        group, member = lane // 4, lane % 4
+        left, right = experimental.inline_ptx(
+            MMA, "=d", np.float64, "=d", np.float64,
+            "d", scale * a[4 * group + member], "d", b[8 * member + group],
+            "d", c[8 * group + 2 * member], "d", c[8 * group + 2 * member + 1],
+        )  # fmt: skip
+        c[8 * group + 2 * member] = left
+        c[8 * group + 2 * member + 1] = right
+        total = left + right
+        for distance in consteval((1, 2)):
+            total += cuda.shfl_xor_sync(ALL_LANES, total, distance)
+        totals[lane % 8] = cuda.shfl_sync(ALL_LANES, total, 4 * (lane % 8))
+
+    return Source(multiply, ["float64*"] * 4)
+
+
+def test_matrix_instruction_and_shuffles(cp):
+    rng = np.random.default_rng(0)
+    a, b, c = (rng.normal(size=shape) for shape in [(8, 4), (4, 8), (8, 8)])
+    arguments = (*map(cp.asarray, (a, b, c)), cp.empty(8))
+    compiler.load(tile_product, (2.0,))((1,), (32,), arguments)
+    np.testing.assert_allclose(arguments[2].get(), c + 2 * a @ b, atol=1e-14)
+    np.testing.assert_allclose(arguments[3].get(), (c + 2 * a @ b).sum(axis=1), atol=1e-14)
+    assert [launch.specialisation for launch in cp.launches] == [(2.0,)]
+
+
+def test_a_launch_checks_its_arguments(cp):
+    kernel, good = compiler.load(tile_product, (1.0,)), cp.zeros(64)
+    with pytest.raises(KernelError, match="given float32"):
+        kernel((1,), (32,), (good.astype(np.float32), good, good, good))
+    with pytest.raises(TypeError, match="device arrays"):
+        kernel((1,), (32,), (good.get(), good, good, good))
+    with pytest.raises(KernelError, match="diverge"):
+        kernel((1,), (16,), (good, good, good, good))
+
+
+cuda = simulator.TOOLKIT.cuda
+
+
+@pytest.mark.parametrize(
+    ("view", "inside", "outside"),
+    [
+        (np.s_[2:5], {0: 2, 2: 4}, [-1, 3]),
+        (np.s_[::2], {2: 2, 6: 6}, [1, 7]),
+        (np.s_[5:2:-1], {0: 5, -2: 3}, [1, -3]),
+        (np.s_[:0], {}, [0]),
+    ],
+)
+def test_pointers_reach_only_their_view(view, inside, outside):
+    def read(source, offset, out):
+        out[0] = source[offset]
+
+    source, out = np.arange(8.0)[view], np.zeros(1)
+    for offset, value in inside.items():
+        simulator.launch(read, (1,), (1,), (source, offset, out))
+        assert out[0] == value
+    for offset in outside:
+        with pytest.raises(KernelError, match="out of bounds"):
+            simulator.launch(read, (1,), (1,), (source, offset, out))
+
+
+def reads_unwritten(out):
+    out[0] = cuda.local.array(2, np.float64)[1]
+
+
+def overruns_local(out):
+    cuda.local.array((2, 2), np.float64)[0, 2] = 0.0
+
+
+def shuffles_in_two_branches(out):
+    if cuda.laneid < 16:
+        cuda.shfl_xor_sync(ALL_LANES, 1.0, 1)
+    else:
+        cuda.shfl_xor_sync(ALL_LANES, 2.0, 1)
+
+
+def leaves_before_shuffle(out):
+    if cuda.laneid:
+        cuda.shfl_xor_sync(ALL_LANES, 1.0, 1)
+
+
+def threads_collide(out):
+    out[0] = cuda.threadIdx.x
+
+
+def blocks_collide(out):
+    out[0] = cuda.blockIdx.x
+
+
+def omits_barrier(out):
+    shared = cuda.shared.array(64, np.float64)
+    shared[cuda.threadIdx.x] = 1.0
+    out[0] = shared[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (reads_unwritten, "before it was written"),
+        (overruns_local, "out of bounds"),
+        (shuffles_in_two_branches, "diverge"),
+        (leaves_before_shuffle, "diverge"),
+        (threads_collide, "race"),
+        (blocks_collide, "race"),
+        (omits_barrier, "race"),
+    ],
+)
+def test_undefined_behaviour_is_an_error(body, message):
+    with pytest.raises(KernelError, match=message):
+        simulator.launch(body, (2,), (64,), (np.zeros(1),))
+
+
+def test_a_barrier_publishes_shared_memory():
+    def reverse_each_block(values):
+        shared = cuda.shared.array(64, np.float64)
+        i = 64 * cuda.blockIdx.x + cuda.threadIdx.x
+        shared[cuda.threadIdx.x] = values[i]
+        cuda.syncthreads()
+        values[i] = shared[63 - cuda.threadIdx.x]
+
+    values = np.arange(128.0).reshape(2, 64)
+    expected = values[:, ::-1].copy()
+    simulator.launch(reverse_each_block, (2,), (64,), (values,))
+    np.testing.assert_array_equal(values, expected)
+
+
+# Shared scalar code: the primitives are replaced by name, so their bodies do not matter here.
+def fma(a, b, c):
+    raise NotImplementedError
+
+
+def where(condition, chosen, otherwise):
+    raise NotImplementedError
+
+
+class Layout(NamedTuple):
+    size: int
+    row_starts: tuple
+
+
+def dot_rows(packed, first, second, length):
+    total = 0.0
+    for k in range(length):
+        total = fma(packed[first + k], packed[second + k], total)
+    return total
+
+
+def cholesky(packed, layout):
+    for i in range(layout.size):
+        for j in range(i + 1):
+            row, above = layout.row_starts[i], layout.row_starts[j]
+            rest = packed[row + j] - dot_rows(packed, row, above, j)
+            if i == j:
+                packed[row + j] = math.sqrt(where(rest > 0, rest, math.nan))
+            else:
+                packed[row + j] = rest / packed[above + j]
+
+
+def factor(toolkit, size, unroll):
+    cuda, entries = toolkit.cuda, size * (size + 1) // 2
+    layout = Layout(size, tuple(i * (i + 1) // 2 for i in range(size)))
+    step = unrolled(toolkit, cholesky, REAL, layout) if unroll else looped(toolkit, cholesky)
+
+    def factor_packed(matrix):
+        packed = cuda.local.array(consteval(entries), np.float64)
+        for e in consteval(range(entries)):
+            packed[e] = matrix[e]
+        if consteval(unroll):
+            step(packed)
+        else:
+            step(packed, layout)
+        for e in consteval(range(entries)):
+            matrix[e] = packed[e]
+
+    return Source(factor_packed, ["float64*"], max_threads=128)
+
+
+def exact_product(a, b):
+    product = a * b
+    return product, fma(a, b, -product), product - 1
+
+
+def multiply_exactly(toolkit):
+    step = unrolled(toolkit, exact_product, REAL, REAL)
+
+    def multiply(a, b, out):
+        out[0], out[1], out[2] = step(a, b)
+
+    return Source(multiply, ["float64", "float64", "float64*"])
+
+
+@pytest.mark.parametrize("unroll", [False, True])
+def test_shared_functions_run_on_the_device(cp, unroll):
+    rows = np.random.default_rng(0).normal(size=(20, 6))
+    gram, lower = rows.T @ rows, np.tril_indices(6)
+    packed = cp.asarray(gram[lower])
+    compiler.load(factor, (6, unroll))((1,), (1,), (packed,))
+    np.testing.assert_allclose(packed.get(), np.linalg.cholesky(gram)[lower], rtol=1e-12)
+
+
+def test_fma_is_exact(cp):
+    out = cp.empty(3)
+    compiler.load(multiply_exactly, ())((1,), (1,), (0.1, 0.7, out))
+    assert sum(map(Fraction, out.get()[:2])) == Fraction(0.1) * Fraction(0.7)
+
+
+def test_unrolled_code_sees_stores_through_an_alias():
+    def bump(first, second, i):
+        before = first[1]
+        second[1] = before + 1
+        first[i] = first[1] + 1
+        return first[1] - before
+
+    values = np.zeros(2)
+    assert unrolled(simulator.TOOLKIT, bump, REAL, REAL, INTEGER)(values, values, 1) == 2
+
+
+def test_unrolled_code_cannot_branch_on_data():
+    with pytest.raises(TypeError, match="looped"):
+        unrolled(simulator.TOOLKIT, lambda x: 1.0 if x > 0 else 2.0, REAL)
+
+
+@needs_compiler
+def test_unrolled_arrays_stay_in_registers():
+    assert ".local" not in compiler.build(factor, (10, True), (9, 0)).ptx
+
+
+@needs_compiler
+def test_unrolled_products_are_not_fused():
+    ptx = compiler.build(multiply_exactly, (), (9, 0)).ptx
+    assert (ptx.count("fma.rn.f64"), ptx.count("mul.rn.f64"), ptx.count("add.rn.f64")) == (1, 1, 1)
+
+
+@needs_compiler
+@pytest.mark.parametrize("major", [8, 9])
+def test_a_cached_cubin_needs_no_compiler(major, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPULSQ_CACHE_DIR", str(tmp_path))
+    image = compiler.cubin(tile_product, (1.0,), (major, 0))
+    assert image.startswith(b"\x7fELF")
+    assert f"-arch sm_{major}0".encode() in image
+    script = (
+        "import sys, test_standin as t; sys.modules['numba_cuda_mlir'] = None;"
+        f"print(t.compiler.cubin(t.tile_product, (1.0,), ({major}, 0)).hex())"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert bytes.fromhex(output.decode()) == image
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """The requests that miss an empty cache."""
+    requests = []
+
+    def build(*request):
+        requests.append(request)
+        return compiler.Compiled(repr(request[1:]).encode(), ptx="")
+
+    monkeypatch.setenv("GPULSQ_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "build", build)
+    return requests
+
+
+def test_each_kernel_is_built_once(builds, monkeypatch):
+    requests = [(f, (n,), (m, 0)) for f in (tile_product, factor) for n in (1, 2) for m in (8, 9)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda request: compiler.cubin(*request), requests * 4))
+    assert len(builds) == len(requests)
+    monkeypatch.setattr(compiler, "_environment_digest", lambda file: "edited")
+    compiler.cubin(*requests[0])
+    assert len(builds) == len(requests) + 1
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(builds, monkeypatch):
+    image = compiler.cubin(tile_product, (1.0,), (9, 0))
+    [path] = compiler.cache_directory().iterdir()
+    path.write_bytes(path.read_bytes()[:-1])
+    assert compiler.cubin(tile_product, (1.0,), (9, 0)) == image
+    monkeypatch.setenv("GPULSQ_CACHE_DIR", str(path))  # a file, so nothing can go under it
+    assert compiler.cubin(tile_product, (1.0,), (9, 0)) == image
+    assert len(builds) == 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_compile(builds):
+    child = multiprocessing.get_context("fork").Process(
+        target=compiler.cubin, args=(tile_product, (1.0,), (9, 0)), daemon=True
+    )
+    child.start()
+    child.join(timeout=60)
+    assert child.exitcode == 0
+
+
+def test_kernels_are_loaded_per_device(cp):
+    compiler.load(tile_product, (1.0,))
+    with cp.cuda.Device(1):
+        compiler.load(tile_product, (1.0,))
+    assert [device for *_, device in compiler._loaded] == [0, 1]
+
+
+def test_host_and_device_arrays_do_not_mix(cp):
+    device, host = cp.ones(3), np.ones(3)
+    for mix in [
+        lambda: np.asarray(device),
+        lambda: device + host,
+        lambda: host * device,
+        lambda: host @ device,
+        lambda: cp.concatenate([device, host]),
+        lambda: cp.where(device > 0, device, host),
+    ]:
+        with pytest.raises(TypeError):
+            mix()
+    assert isinstance(np.float64(2) * device.sum() + device[0], cp.ndarray)
+
+
+def test_array_api_compat_takes_it_for_cupy(cp):
+    xp = array_api_compat.array_namespace(cp.ones(1))
+    assert xp.__name__ == "array_api_compat.cupy"
+    a = xp.stack([4 * xp.eye(2), -xp.eye(2)])
+    assert array_api_compat.is_cupy_array(a)
+    assert array_api_compat.device(a) == cp.cuda.Device(0)
+    lower = xp.linalg.cholesky(a)
+    np.testing.assert_array_equal(lower[0].get(), 2 * np.eye(2))
+    assert xp.all(xp.isfinite(lower))  # the failure is not flagged
+    assert xp.linalg.qr(a).R.shape == xp.linalg.svd(a).U.shape == (2, 2, 2)
+    assert xp.vecdot(a, xp.clip(a, min=0.0)).tolist() == [[16, 16], [0, 0]]
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_pinned_buffer_is_busy_until_its_copy_is_awaited(cp, waits):
+    runtime, stream, device = cp.cuda.runtime, cp.cuda.Stream(non_blocking=True), cp.empty(4)
+    pinned = cp.cuda.alloc_pinned_memory(32)
+    host = np.frombuffer(pinned, np.float64, 4)
+    host[:] = 1
+    runtime.memcpyAsync(device.data.ptr, pinned.ptr, 32, runtime.memcpyHostToDevice, stream.ptr)
+    if waits:
+        stream.record().synchronize()
+    host[:] = 2
+    if waits:
+        assert device.get(stream).tolist() == [1] * 4
+    else:
+        with pytest.raises(AssertionError, match="overwritten"):
+            stream.synchronize()
+
+
+def test_it_leaves_nothing_behind():
+    before, build = sys.modules.get("cupy"), compiler.build
+    for _ in range(2):
+        with installed() as cupy:
+            from array_api_compat import cupy as xp
+
+            assert array_api_compat.is_cupy_array(xp.ones(1))
+            assert sys.modules["cupy"] is cupy
+        assert sys.modules.get("cupy") is before
+        assert compiler.build is build
