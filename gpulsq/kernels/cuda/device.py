@@ -1,7 +1,7 @@
 """Turn the scalar functions shared with the CPU into CUDA device functions.
 
 An array stays in registers only if every index into it is a constant, and the compiler stops
-unrolling loops at about a 6 x 6 Cholesky. So `unrolled` runs the function in Python, with its sizes
+unrolling loops past an 8 x 8 Cholesky. So `unrolled` runs the function in Python, with its sizes
 and tables as they are and placeholders for the data, and compiles the operations that it records.
 `looped` keeps the control flow, for code that branches on its data or is too long to unroll.
 """
