@@ -1,0 +1,1 @@
+"""Time gpulsq beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,183 @@
+"""Stock solvers as peers. Each starts from its own container, built off the clock."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import polars_ds
+import scipy.linalg
+import statsmodels.api as sm
+import xarray as xr
+
+from benchmarks.by_hand import with_ones
+from benchmarks.case import LIBRARY, Peer
+from benchmarks.machine import load_jax
+from benchmarks.problems import Problem
+
+LOOP_SAMPLE = 2000  # solvers that take one problem at a time are timed on this many at most
+
+
+def stock(problem: Problem) -> list[Peer]:
+    """Every CPU library that takes this problem."""
+    peers = orthogonal(problem)
+    rows, columns = problem.X.shape[-2:]
+    one_target = problem.y.ndim < problem.X.ndim
+    # polars-ds 0.13 cannot take weights under Polars 2.
+    if one_target and problem.degree == 1 and problem.weights is None and columns < rows:
+        peers.append(_polars_fit(problem))
+    return peers
+
+
+def orthogonal(problem: Problem) -> list[Peer]:
+    """QR and SVD of the design. polars-ds is not one: it factors the Gram matrix."""
+    complete = problem.missing == "raise"
+    if problem.X.ndim == 2 and (complete or problem.y.ndim == 1):
+        return [
+            Peer(LIBRARY, "SciPy lstsq", partial(_lstsq, problem)),
+            Peer(LIBRARY, "SciPy gels", partial(_gels, problem)),
+        ]
+    taken = min(problem.count, LOOP_SAMPLE)
+
+    def loop() -> list[np.ndarray]:
+        return [_gels(problem.part(index)) for index in range(taken)]
+
+    peers = [Peer(LIBRARY, "SciPy gels loop", loop, taken / problem.count)]
+    if complete:
+        peers.append(Peer(LIBRARY, "NumPy batched qr", partial(_batched_qr, problem)))
+    return peers
+
+
+def statsmodels_ols(problem: Problem) -> Peer:
+    design = with_ones(np, problem.X)
+    return Peer(LIBRARY, "statsmodels", lambda: sm.OLS(problem.y, design).fit().params[1:])
+
+
+def xarray_polyfit(problem: Problem) -> Peer:
+    """`polyfit` takes only powers of a coordinate, so it gets another design of equal size."""
+    taken = min(problem.count, LOOP_SAMPLE)
+    rows, columns = problem.X.shape
+    coords = {"time": np.linspace(-1, 1, rows)}
+    cube = xr.DataArray(problem.y[:, :taken].copy(), coords, ("time", "pixel"))
+    run = partial(cube.polyfit, "time", columns, skipna=True)
+    return Peer(LIBRARY, "xarray polyfit", run, taken / problem.count, read=None)
+
+
+def polars_groups(problem: Problem, labels: np.ndarray, is_sorted: bool) -> Peer:
+    frame, expression = _polars_regression(problem)
+    frame = frame.with_columns(label=pl.Series(labels))
+    frame = frame.set_sorted("label") if is_sorted else frame
+    return Peer(
+        LIBRARY,
+        "polars-ds",
+        lambda: frame.group_by("label").agg(expression),
+        read=lambda result: _polars_coef(result.sort("label")["coeffs"], problem),
+    )
+
+
+def polars_rolling(problem: Problem, window: int) -> Peer:
+    frame, features = _polars_frame(problem)
+    rolling = polars_ds.rolling_lin_reg(*features, target="y", window_size=window, add_bias=True)
+    return Peer(
+        LIBRARY,
+        "polars-ds",
+        lambda: frame.select(rolling.alias("fit")),
+        read=lambda result: _polars_coef(result.unnest("fit")["coeffs"], problem),
+    )
+
+
+def on_gpu(problem: Problem) -> list[Peer]:
+    """The runner lists those that are not installed, or that fail at this size."""
+    import cupy
+
+    design = with_ones(cupy, problem.X)
+    if problem.degree > 1:
+        powers = [x**k for x in problem.X.T for k in range(1, problem.degree + 1)]
+        design = cupy.stack([design[:, 0], *powers], axis=1)
+
+    def torch_lstsq() -> Any:
+        import torch
+
+        tensors = torch.from_dlpack(design), torch.from_dlpack(problem.y[..., None])
+        return cupy.from_dlpack(torch.linalg.lstsq(*tensors).solution[..., 1:, 0])
+
+    def jax_lstsq() -> Any:
+        jnp = load_jax().numpy
+        return jnp.linalg.lstsq(jnp.from_dlpack(design), jnp.from_dlpack(problem.y))[0][1:]
+
+    peers = [Peer(LIBRARY, "torch lstsq", torch_lstsq)]
+    if design.ndim == 2:
+        peers.append(Peer(LIBRARY, "JAX lstsq", jax_lstsq))
+        peers.append(
+            Peer(LIBRARY, "CuPy lstsq", lambda: cupy.linalg.lstsq(design, problem.y)[0][1:])
+        )
+    return [replace(peer, warm_up=True) for peer in peers]
+
+
+def _weighted_design(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Column-major, which LAPACK factors in place."""
+    X, y, weights, degree = problem.X, problem.y, problem.weights, problem.degree
+    if problem.missing == "drop":
+        present = ~np.isnan(y)
+        X, y, weights = X[present], y[present], None if weights is None else weights[present]
+    design = np.empty((*X.shape[:-2], 1 + X.shape[-1] * degree, X.shape[-2]), X.dtype).mT
+    design[..., 0] = 1
+    design[..., 1::degree] = X
+    for power in range(2, degree + 1):
+        lower, first = design[..., power - 1 :: degree], design[..., 1::degree]
+        np.multiply(lower, first, out=design[..., power::degree])
+    if weights is not None:
+        root = np.sqrt(weights)
+        design *= root[:, None]
+        y = y * (root[:, None] if y.ndim == X.ndim else root)
+    return design, y
+
+
+def _lstsq(problem: Problem) -> np.ndarray:
+    options = {"overwrite_a": True, "check_finite": False, "lapack_driver": "gelsy"}
+    return scipy.linalg.lstsq(*_weighted_design(problem), **options)[0][1:].T
+
+
+def _gels(problem: Problem) -> np.ndarray:
+    """LAPACK's unpivoted QR, which `lstsq` does not offer."""
+    design, y = _weighted_design(problem)
+    gels, workspace = scipy.linalg.get_lapack_funcs(("gels", "gels_lwork"), (design, y))
+    size = int(workspace(*design.shape, problem.count)[0])
+    return gels(design, y, lwork=size, overwrite_a=True)[1][1 : design.shape[1]].T
+
+
+def _batched_qr(problem: Problem) -> np.ndarray:
+    design, y = _weighted_design(problem)
+    factor = np.linalg.qr(np.concatenate([design, y[..., None]], axis=-1), mode="r")
+    terms = design.shape[-1]
+    return np.linalg.solve(factor[:, :terms, :terms], factor[:, :terms, terms:])[:, 1:, 0]
+
+
+def _polars_fit(problem: Problem) -> Peer:
+    if problem.X.ndim == 3:
+        head = problem.part(slice(10 * LOOP_SAMPLE))
+        labels = np.repeat(np.arange(head.count), head.X.shape[1])
+        return replace(polars_groups(head, labels, True), fraction=head.count / problem.count)
+    frame, expression = _polars_regression(problem)
+    return Peer(
+        LIBRARY,
+        "polars-ds",
+        lambda: frame.select(expression),
+        read=lambda result: _polars_coef(result["coeffs"], problem),
+    )
+
+
+def _polars_frame(problem: Problem) -> tuple[pl.DataFrame, list[str]]:
+    columns = {f"x{j}": problem.X[..., j].ravel() for j in range(problem.X.shape[-1])}
+    return pl.DataFrame(columns | {"y": problem.y.ravel()}, nan_to_null=True), list(columns)
+
+
+def _polars_regression(problem: Problem) -> tuple[pl.DataFrame, pl.Expr]:
+    frame, features = _polars_frame(problem)
+    return frame, polars_ds.lin_reg(*features, target="y", add_bias=True, singular_x_tol=0.0)
+
+
+def _polars_coef(lists: pl.Series, problem: Problem) -> np.ndarray:
+    columns = range(problem.X.shape[-1])  # the intercept comes last
+    return np.stack([lists.list.get(j, null_on_oob=True).to_numpy() for j in columns], axis=1)
