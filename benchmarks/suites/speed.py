@@ -148,7 +148,7 @@ def _gpu(name: str, build: Callable[..., Contest], *goals: Goal, **shape: Any) -
     return Case(f"gpu {name}", partial(build, gpu=True, **shape), goals, gpu=True)
 
 
-BLAS_BOUND = faster(5, LIBRARY), within(1.3, BY_HAND)
+BLAS_BOUND = faster(5, "SciPy lstsq"), within(1.3, BY_HAND)
 GAPS = {"rows": 240, "columns": 6, "twist": "gaps"}
 
 CASES = [
