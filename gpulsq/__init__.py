@@ -1,0 +1,26 @@
+"""Fast, accurate linear least squares on NumPy, CuPy and JAX."""
+
+from .core.solution import Status
+from .fitting.degree import select_degree
+from .fitting.fit import fit
+from .fitting.rank_warning import RankWarning
+from .fitting.segments import fit_groups, fit_rolling
+from .fitting.streaming import Accumulator
+from .inputs.options import HAC, Cluster
+from .libraries import BackendError, backends
+from .results.fit import Fit
+
+__all__ = [
+    "HAC",
+    "Accumulator",
+    "BackendError",
+    "Cluster",
+    "Fit",
+    "RankWarning",
+    "Status",
+    "backends",
+    "fit",
+    "fit_groups",
+    "fit_rolling",
+    "select_degree",
+]

@@ -1,0 +1,157 @@
+"""The caller's data in one regular form, still in its own memory and dtype."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..libraries import NUMPY, Array, Backend, backend_of
+from .doubled import Doubled, two_sum
+from .numbers import Number, backend_for, concat, each, rounded
+
+EVERYTHING = slice(None)
+NOT_A_TIME = np.iinfo(np.int64).min
+TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "ps": 1e12, "fs": 1e15, "as": 1e18}
+NATIVE_DTYPES = frozenset(
+    map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "?"])
+) | {np.dtype(f"{kind}8[{unit}]") for kind in "mM" for unit in TICKS_PER_SECOND}
+
+
+class Deferred:
+    """A column that becomes a NumPy array only when, and as far as, it is indexed."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Data(NamedTuple):
+    """Arrays of shape (batch, rows, columns). They may be masked, or of any real or time dtype."""
+
+    x: tuple[Any, ...]  # side by side, as the columns of a frame are
+    y: Array
+    given: Array | None  # weights or sigmas, with one column or one per target
+    sigma: bool
+    drop: bool
+
+    @property
+    def features(self) -> int:
+        return sum(part.shape[2] for part in self.x)
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return (*self.x, self.y) if self.given is None else (*self.x, self.y, self.given)
+
+    def cut(
+        self, batch: slice = EVERYTHING, rows: slice = EVERYTHING, targets: slice = EVERYTHING
+    ) -> "Data":
+        given = self.given
+        if given is not None:
+            given = given[batch, rows, targets if given.shape[2] > 1 else EVERYTHING]
+        x = tuple(part[batch, rows, :] for part in self.x)
+        return self._replace(x=x, y=self.y[batch, rows, targets], given=given)
+
+    def is_on(self, backend: Backend) -> bool:
+        """Whether `backend` can address all of it as it lies."""
+        return all(is_native(part) and backend_for(part) is backend for part in self.parts)
+
+    def moved(self, backend: Backend) -> "Data":
+        """The data in a form that `backend` can address, copying only what it must."""
+
+        def move(part: Any) -> Number:
+            part = native(part)
+            if backend is not NUMPY and dtype_of(part).kind in "mM":
+                return numbers_of(part, backend)
+            return each(backend.put, part)
+
+        given = None if self.given is None else move(self.given)
+        return self._replace(x=tuple(map(move, self.x)), y=move(self.y), given=given)
+
+
+def dtype_of(part: Any) -> np.dtype:
+    part = rounded(part)
+    return part.dtype if isinstance(part, Deferred) else backend_of(part).numpy_dtype(part)
+
+
+def rounding_of(parts: tuple[Any, ...]) -> np.ndarray:
+    """The relative rounding that each column has had from its dtype."""
+    levels = []
+    for part in parts:
+        dtype = dtype_of(part)
+        if dtype.kind in "biumM" or isinstance(part, Doubled):
+            levels.append(2.0**-100)
+        elif dtype.name == "bfloat16":
+            levels.append(2.0**-8)
+        else:
+            levels.append({2: 2.0**-11, 4: 2.0**-24}.get(dtype.itemsize, 2.0**-53))
+    return np.array(levels).repeat([part.shape[-1] for part in parts])
+
+
+def is_native(part: Any) -> bool:
+    if isinstance(part, Deferred | np.ma.MaskedArray):
+        return False
+    return not isinstance(part, np.ndarray) or (part.dtype in NATIVE_DTYPES and part.flags.aligned)
+
+
+def native(part: Any) -> Array:
+    """`part` as a plain array of a common dtype, with NaN or NaT where it was masked."""
+    if is_native(part):
+        return part
+    if isinstance(part, Deferred):
+        return native(part[:, :, :])
+    kind, values = part.dtype.kind, np.asarray(part)
+    if kind in "mM":
+        unit = np.datetime_data(part.dtype)[0]
+        values = values.astype(f"{kind}8[{unit if unit in TICKS_PER_SECOND else 's'}]")
+    elif kind in "iu" and part.dtype.itemsize == 8 and values.max() <= -(NOT_A_TIME + 1):
+        values = values.astype("i8").view("m8[s]")  # integers that can be missing
+    else:
+        values = values.astype("f4" if kind == "f" and part.dtype.itemsize <= 4 else "f8")
+    if np.ma.is_masked(part):
+        values[part.mask] = "NaT" if values.dtype.kind in "mM" else np.nan
+    return values
+
+
+def numbers_of(block: Any, backend: Backend) -> Number:
+    """Floats on `backend`; in two parts where one float would round the values."""
+    if isinstance(block, Doubled):
+        return each(backend.put, block)
+    xp, on_host = backend.xp, backend_of(block) is NUMPY
+    if on_host:
+        return _put_exactly(_host_numbers(block), backend)
+    block = backend.put(block)
+    dtype = backend.numpy_dtype(block)
+    if dtype.kind in "iu" and dtype.itemsize * 8 >= xp.finfo(backend.real).bits:
+        return _split_integers(block, backend)
+    return backend.cast(block)
+
+
+def side_by_side(blocks: Iterator[Any], backend: Backend) -> Number:
+    return concat([numbers_of(block, backend) for block in blocks], -1)
+
+
+def _host_numbers(block: Any) -> Number:
+    if type(block) is np.ndarray and block.dtype.kind == "u" and block.dtype.itemsize == 8:
+        return _split_integers(block, NUMPY)
+    block = native(block)
+    if block.dtype.kind in "mM":
+        ticks = block.view("i8")
+        seconds = _split_integers(ticks, NUMPY) / TICKS_PER_SECOND[np.datetime_data(block.dtype)[0]]
+        return Doubled(np.where(ticks == NOT_A_TIME, np.nan, seconds.high), seconds.low)
+    if block.dtype == np.int64 and block.size and max(block.max(), -int(block.min())) > 2**53:
+        return _split_integers(block, NUMPY)
+    return block
+
+
+def _split_integers(block: Array, backend: Backend) -> Doubled:
+    low = block & 2047  # what is left fits a float exactly
+    return Doubled(*two_sum(backend.cast(block - low), backend.cast(low)))
+
+
+def _put_exactly(values: Number, backend: Backend) -> Number:
+    if backend.real == backend.xp.float32 and rounded(values).dtype != np.float32:
+        high = rounded(values).astype("f4")
+        values = Doubled(high, rounded(values - high.astype("f8")).astype("f4"))
+    return each(lambda part: backend.cast(backend.from_host(part)), values)

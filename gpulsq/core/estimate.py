@@ -1,0 +1,70 @@
+"""When an answer from the normal equations may stand.
+
+Operators only, so that arrays, CPU vectors and CUDA scalars share the rules. A NaN fails them all.
+`error` is the relative error of the sums, and `kappa` the trace of the inverse of the Gram matrix
+scaled to a unit diagonal, which lies within a factor of the number of terms of cond**2.
+"""
+
+from typing import Any
+
+PLAIN_ERROR = 4e-16  # calibrated against mpmath, see tests/test_estimate.py
+EXTENDED_ERROR = 1e-31
+COEF_TOLERANCE = 1e-11
+OTHER_TOLERANCE = 1e-8
+
+# A single problem up to this size owes 13 digits in each parameter and standard error.
+LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
+
+# Squared norms inside this range have lost nothing to overflow or underflow.
+SMALLEST, LARGEST = 1e-140, 1e140
+
+# Between these, float64 sums cannot tell whether the terms span the constant.
+FAR_FROM_CONSTANT = 1e6
+
+
+def in_range(squared_norm: Any) -> Any:
+    return (squared_norm > SMALLEST) & (squared_norm < LARGEST)
+
+
+def is_finite(value: Any) -> Any:
+    return value * 0.0 == 0.0
+
+
+def has_enough_rows(usable: Any, present: Any, min_rows: Any, capped: Any) -> Any:
+    """With `capped`, a problem that has lost no row is solved however few it has."""
+    enough = usable >= min_rows
+    if capped:
+        enough = enough | ((usable == present) & (usable > 0.0))
+    return enough
+
+
+def rounding_share(rounding: Any, shift: Any, mass: Any, squared_norm: Any) -> Any:
+    """The squared rounding of an input column, relative to its squared norm after the shift."""
+    return rounding * rounding * (1.0 + shift * shift * mass / squared_norm)
+
+
+def factor_stands(error: Any, kappa: Any, rounding: Any, degree: Any) -> Any:
+    """Whether the covariance is accurate and the full rank beyond doubt.
+
+    `rounding` is the sum of `rounding_share` over the features.
+    """
+    return (error * kappa < 0.1 * OTHER_TOLERANCE) & (
+        kappa * rounding * (degree * degree * degree) < 0.25
+    )
+
+
+def factor_suffices(kappa: Any, rounding: Any) -> Any:
+    """Whether a forced method may take the rank to be full."""
+    return (PLAIN_ERROR * kappa < 1e-3) & (kappa * rounding < 0.25)
+
+
+def coef_stands(error: Any, gain: Any, size: Any, coef_squares: Any, tss: Any) -> Any:
+    """`size` is the norm of the target plus that of the scaled internal coefficients; `gain`
+    turns an error of that size in the sums into one of the scaled raw coefficients."""
+    bound = gain * size * (error / COEF_TOLERANCE)
+    return (bound * bound < coef_squares) | (bound * bound < tss)
+
+
+def rss_stands(error: Any, size: Any, rss: Any, tolerance: Any) -> Any:
+    """The rss is a difference of sums, and cancels when the fit is nearly exact."""
+    return error * size * size < tolerance * rss

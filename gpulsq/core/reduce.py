@@ -1,0 +1,85 @@
+"""The array engine: reduce rows to a summary block by block, with the backend's own operations."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from ..libraries import Backend, to_host
+from .design import Basis
+from .model import Model
+from .numbers import assign, concat, fold, take
+from .problems import Positions, Problems
+from .summary import Compressed, Sums, add_sums, compressed_of, merge_compressed, sums_of
+from .survey import centre_of, for_model, merge_surveys, survey_of
+
+Tree = TypeVar("Tree")
+
+SAMPLE_ROWS = 32
+EXTENDED_COST = 8  # how many times more temporary memory double-double takes
+
+
+def by_bundle(
+    function: Callable[[Problems], Tree],
+    problems: Problems,
+    model: Model,
+    budget: int,
+    rows_held: int,
+) -> Tree:
+    """`function` of bundles that keep at most `rows_held` rows of a design within `budget`."""
+    columns = model.size + problems.width
+
+    def per_bundle(length: int) -> int:
+        return budget // (columns * (min(length, rows_held) + 4 * model.size))
+
+    return in_order((at, function(bundle)) for at, bundle in problems.bundles(per_bundle))
+
+
+def in_order(results: Iterable[tuple[Positions, Tree]]) -> Tree:
+    """Join results whose positions together cover a range."""
+    positions, trees = zip(*results, strict=True)
+    joined = concat(trees)
+    if len(trees) == 1 or isinstance(positions[0], slice):
+        return joined
+    source = np.concatenate(positions)
+    source[source.copy()] = np.arange(len(source))
+    return take(joined, source)
+
+
+def sampled_basis(backend: Backend, model: Model, problems: Problems) -> Basis:
+    rows = problems.sample(backend, SAMPLE_ROWS)
+    basis = centre_of(model, rows)
+    if rows.usable is not None and problems.longest > SAMPLE_ROWS:
+        missed = np.flatnonzero(~to_host(backend.xp.any(rows.usable[..., 0], axis=-1)))
+        if len(missed):
+            surveyed = surveyed_basis(backend, model, problems.select(missed))
+            basis = assign(basis, missed, surveyed._replace(spread=None))
+    return basis
+
+
+def surveyed_basis(backend: Backend, model: Model, problems: Problems) -> Basis:
+    """Weighted means and scales from all the rows."""
+    columns = (model.features + problems.width) * problems.count
+    blocks = problems.blocks(backend, max(16, backend.block_values // columns))
+    return for_model(model, fold(merge_surveys, map(survey_of, blocks)).basis)
+
+
+def summed(
+    backend: Backend, model: Model, problems: Problems, basis: Basis, extended: bool
+) -> Sums:
+    rows = block_rows(backend, model, problems, EXTENDED_COST if extended else 1)
+    blocks = problems.blocks(backend, rows)
+    return fold(add_sums, (sums_of(model, block, basis, extended) for block in blocks))
+
+
+def compressed(backend: Backend, model: Model, problems: Problems, basis: Basis) -> Compressed:
+    # Short blocks keep the rounding of a QR independent of the number of rows.
+    rows = min(block_rows(backend, model, problems), max(backend.block_values >> 6, 8 * model.size))
+    blocks = problems.blocks(backend, rows)
+    return fold(merge_compressed, (compressed_of(model, block, basis) for block in blocks))
+
+
+def block_rows(backend: Backend, model: Model, problems: Problems, cost: int = 1) -> int:
+    """As many as fit a temporary, but enough that wide models keep a matrix product busy."""
+    columns = (model.size + problems.width) * problems.count * cost
+    return max(backend.block_values // columns, min(4 * model.size, (1 << 22) // columns), 16)

@@ -1,0 +1,1 @@
+"""The seam: pick kernels or array operations, solve, and redo what fails the error estimate."""

@@ -1,0 +1,107 @@
+"""Solve every window of some groups, at a cost per row that does not grow with the window."""
+
+import numpy as np
+
+from ..core import reduce
+from ..core.careful import solve_sums
+from ..core.design import Basis
+from ..core.normal_equations import attempt
+from ..core.numbers import Number, assign, concat, ragged_range, slices, take
+from ..core.problems import Problems
+from ..core.solution import REDO, Solution
+from ..core.summary import Summary, pack_sums
+from ..core.windows import Windows, anchored_well, scaled, window_sums, windows_of, with_carry
+from .solver import Solver
+
+ARRAY_RUN = 64
+
+Members = tuple[np.ndarray, np.ndarray]  # windows, as the design of their run and their offset
+
+
+def solve_windows(solver: Solver, groups: Problems, window: int) -> Solution:
+    """One design for each row of the data and target, aligned with the input."""
+    task, kernels, groups = solver.task, solver.kernels, solver.loaded(groups)
+    run = kernels and task.method != "lu" and kernels.run_length(task.model)
+    windows = windows_of(solver.backend, task.model, groups, window, run or ARRAY_RUN)
+    if task.method in ("qr", "extended"):
+        members = windows.members()
+        return take(_careful(solver, windows, members), np.argsort(windows.outputs(*members)))
+    if kernels and run:
+        solution = kernels.fit_windows(task, _carried(solver, windows, False), None)
+    else:
+        members = windows.members()
+        solution = _by_scan(solver, _carried(solver, windows, False), members, extended=False)
+        solution = take(solution, np.argsort(windows.outputs(*members)))
+
+    if solver.failures(solution) is not None and task.method == "auto":
+        members = _failed(solver, windows, solution)
+        if kernels and run and kernels.solves_extended and _worth_a_scan(windows, members):
+            solver.used("extended")
+            failing = _carried(solver, windows, True).select(np.unique(members[0]))
+            solution = kernels.fit_windows(task, failing, solution)
+    if solver.failures(solution) is None:
+        return solution
+    members = _failed(solver, windows, solution)
+    return assign(solution, windows.outputs(*members), _careful(solver, windows, members))
+
+
+def _failed(solver: Solver, windows: Windows, solution: Solution) -> Members:
+    designs, offsets = windows.members()
+    failed = solver.failures(solution)[windows.outputs(designs, offsets), 0]  # type: ignore[index]
+    return designs[failed], offsets[failed]
+
+
+def _worth_a_scan(windows: Windows, members: Members) -> bool:
+    """Whether one more pass over all rows is cheaper than fitting these windows one by one."""
+    if not windows.place.any():  # then nothing is carried, and only their own runs are read
+        return True
+    return len(members[0]) * windows.window > windows.runs.lengths.sum()
+
+
+def _careful(solver: Solver, windows: Windows, members: Members) -> Solution:
+    if solver.task.method not in ("auto", "extended") or not _worth_a_scan(windows, members):
+        return solver.careful(windows.alone(*members))
+    solver.used("extended")
+    solution = _by_scan(solver, _carried(solver, scaled(windows), True), members, extended=True)
+    if (failed := solver.failures(solution)) is None:
+        return solution
+    left = np.flatnonzero(failed)
+    return assign(solution, left, solver.careful(windows.alone(*(m[left] for m in members))))
+
+
+def _carried(solver: Solver, windows: Windows, extended: bool) -> Windows:
+    def packed_sums(runs: Problems, basis: Basis) -> Number:
+        held = 0 if solver.kernels else runs.longest
+        step = solver.backend.block_values // (model.size * (model.size + held))
+        cuts = slices(runs.count, step)
+        sums = (solver.sums(runs.select(cut), take(basis, cut), extended) for cut in cuts)
+        return concat([pack_sums(model, part) for part in sums])
+
+    model = solver.model
+    return with_carry(windows, packed_sums)
+
+
+def _by_scan(solver: Solver, windows: Windows, members: Members, extended: bool) -> Solution:
+    """Solve these windows, which are sorted by design, on the array engine."""
+    backend, model, (designs, offsets) = solver.backend, solver.model, members
+    wanted, first, counts = np.unique(designs, return_index=True, return_counts=True)
+    windows = windows.select(wanted)
+
+    def solve(positions: np.ndarray) -> tuple[np.ndarray, Solution]:
+        bundle = windows.select(positions)
+        owner, index = ragged_range(counts[positions])
+        at = first[positions][owner] + index
+        sums = window_sums(backend, model, bundle, extended)
+        sums = take(sums, owner * bundle.runs.longest + offsets[at])
+        summary = Summary(take(bundle.basis, owner), sums)
+        if not extended:
+            return at, attempt(solver.task, summary)
+        solution = solve_sums(solver.task, summary)
+        stands = anchored_well(model, sums) | (sums.tally[:, 0] == 0)
+        status = backend.xp.where(stands[:, None], solution.targets.status, REDO)
+        return at, solution._replace(targets=solution.targets._replace(status=status))
+
+    cost = (model.size + 1) ** 2 * (reduce.EXTENDED_COST if extended else 2)
+    head = int(windows.head.max())
+    bundles = windows.runs.bundles(lambda rows: backend.block_values // (cost * max(rows, head)))
+    return reduce.in_order(solve(positions) for positions, _ in bundles)

@@ -1,0 +1,1 @@
+"""The public ways of fitting. Each only says which rows make a problem."""

@@ -1,0 +1,137 @@
+"""The steps that every way of fitting shares, from checked inputs to a `Fit`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..core.data import rounding_of
+from ..core.estimate import LAST_DIGITS_PARAMETERS
+from ..core.numbers import each
+from ..core.problems import Problems
+from ..core.solution import Solution, Task
+from ..engine import second_pass
+from ..engine.choice import choose
+from ..engine.second_pass import Robust
+from ..engine.solver import METHODS, Solver
+from ..inputs.faults import has_gaps, refuse_invalid
+from ..inputs.labels import grouping_of
+from ..inputs.options import HAC, Cluster, Options
+from ..inputs.regular import Inputs
+from ..libraries import NUMPY, backend_of
+from ..results.fit import Fit
+from ..results.state import Description, State
+from .rank_warning import warn_if_deficient
+
+PROBLEM_COST = 64  # what solving one more problem costs the array engine, in values read
+
+
+def task_of(
+    options: Options, inputs: Inputs, min_rows: int | None = None, capped: bool = True
+) -> Task:
+    """`min_rows` is the caller's default, if that is not the number of parameters."""
+    data = inputs.data
+    model = options.model(data.features)
+    parameters = model.size - model.first
+    default = min_rows or (parameters if options.penalty is None else 1)
+    single = capped and data.y.shape[0] == data.y.shape[2] == 1
+    return Task(
+        model,
+        rounding_of(data.x),
+        options.penalty,
+        min_rows=int(options.min_rows or default),
+        capped=capped and options.min_rows is None,
+        method=options.method,
+        last_digits=single and parameters <= LAST_DIGITS_PARAMETERS,
+    )
+
+
+@contextmanager
+def solver_for(options: Options, inputs: Inputs, task: Task, problems: int) -> Iterator[Solver]:
+    """A solver on the chosen backend and engine, with that backend's settings in force."""
+    batch, rows, targets = inputs.data.y.shape
+    values = batch * rows * (task.model.size + targets) + problems * PROBLEM_COST
+    choice = choose(
+        options.backend, options.engine, options.method, inputs.origin, task.model, values
+    )
+    refuse = cache(partial(refuse_invalid, inputs, options.missing))
+    with ExitStack() as stack:
+        if inputs.origin.library not in ("numpy", choice.backend.name):
+            stack.enter_context(inputs.origin.backend.context(inputs.origin.device))
+        stack.enter_context(choice.context())
+        if inputs.data.drop and options.missing == "raise":
+            refuse()  # once masked entries have become NaN, the two cannot be told apart
+        advance = None
+        if options.progress:
+            from tqdm.auto import tqdm
+
+            bar = tqdm(total=batch * rows * targets, unit=" rows", unit_scale=True, desc="gpulsq")
+            advance = stack.enter_context(bar).update
+        yield Solver(task, choice, refuse, advance)
+
+
+def targets_differ(inputs: Inputs) -> bool:
+    """Whether the targets of a design use different rows or weights."""
+    data = inputs.data
+    if data.y.shape[2] == 1:
+        return False
+    return (data.given is not None and data.given.shape[2] > 1) or (data.drop and has_gaps(data.y))
+
+
+def estimator_of(options: Options, inputs: Inputs) -> Any:
+    """`cov` as `second_pass.robust` takes it, or None for classical errors."""
+    rows = inputs.data.y.shape[1]
+    if isinstance(options.cov, Cluster):
+        return grouping_of(
+            options.cov.labels, "The cluster labels", rows, inputs.row_labels, None
+        ).codes(rows)
+    if isinstance(options.cov, HAC) and options.cov.lags >= rows:
+        raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {options.cov.lags}.")
+    return None if options.cov == "classical" else options.cov
+
+
+def solve_with_errors(solver: Solver, problems: Problems, estimator: Any) -> State:
+    solution = solver.solve(problems)
+    robust: Robust | None = None
+    if estimator is not None:
+        robust = second_pass.robust(solver.backend, solver.model, problems, solution, estimator)
+    return state_of(solver, solution, robust=robust)
+
+
+def state_of(solver: Solver, solution: Solution, **others: Any) -> State:
+    return State(solution, np.int8(METHODS.index(solver.method)), **others)
+
+
+def description_of(
+    options: Options, inputs: Inputs, task: Task, backend: str, engine: str, **changes: Any
+) -> Description:
+    cov, data = options.cov, inputs.data
+    fields = {
+        "model": task.model,
+        "batch": inputs.batch,
+        "targets": inputs.targets,
+        "feature_names": inputs.features.names,
+        "target_names": inputs.target_names,
+        "single_precision": task.model.degree == 1 and inputs.is_single_precision,
+        "cov": cov
+        if isinstance(cov, str)
+        else f"HAC({cov.lags})"
+        if isinstance(cov, HAC)
+        else "cluster",
+        "weighting": None if data.given is None else "sigma" if data.sigma else "weights",
+        "penalised": task.ridge is not None,
+        "origin": inputs.origin,
+    }
+    return Description(backend=backend, engine=engine, **fields | changes)
+
+
+def finish(description: Description, state: State) -> Fit:
+    """The `Fit`, after the one warning that a call may give."""
+    library = backend_of(state.solution.targets.status).name
+    if library != "numpy" and description.origin.library == "numpy":
+        state = each(NUMPY.put, state)
+    fit = Fit(description, state)
+    warn_if_deficient(description.model, state.solution, fit)
+    return fit

@@ -1,0 +1,117 @@
+"""`fit_groups` and `fit_rolling`: problems that are runs of rows in one table."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.data import numbers_of
+from ..core.numbers import rounded
+from ..core.problems import Problems
+from ..engine.rolling import solve_windows
+from ..inputs.labels import Grouping, grouping_of
+from ..inputs.options import Options, require_integer
+from ..inputs.regular import Inputs, inputs_of
+from ..libraries import NUMPY, any_traced
+from ..results.fit import Fit
+from ..results.state import Labels
+from .call import (
+    description_of,
+    estimator_of,
+    finish,
+    solve_with_errors,
+    solver_for,
+    state_of,
+    targets_differ,
+    task_of,
+)
+
+
+def fit_groups(
+    X: Any, y: Any, groups: Any, *, weights: Any = None, sigma: Any = None, **options: Any
+) -> Fit:
+    """One fit for each distinct label; the options are those of `fit`.
+
+    `groups` has a label for each row: one column, or a frame or tuple of several. The result has
+    one leading axis over the sorted distinct labels, which are in `Fit.groups`.
+    """
+    settings = Options(**options)
+    inputs = _table("fit_groups", X, y, weights, sigma, settings)
+    _, rows, targets = inputs.data.y.shape
+    grouping = grouping_of(groups, "groups", rows, inputs.row_labels, settings.missing)
+    count, task = len(grouping.start), task_of(settings, inputs, capped=False)
+    estimator = estimator_of(settings, inputs)
+    with solver_for(settings, inputs, task, count * targets) as solver:
+        problems = Problems(
+            inputs.data, targets_differ(inputs), grouping.start, grouping.stop, grouping.order
+        )
+        state = solve_with_errors(solver, solver.loaded(problems), estimator)
+        description = description_of(
+            *(settings, inputs, task, solver.choice.name, solver.choice.engine),
+            batch=(count,),
+            groups=Labels(grouping.labels, grouping.names),
+        )
+        return finish(description, state)
+
+
+def fit_rolling(
+    X: Any,
+    y: Any,
+    window: int | None,
+    *,
+    groups: Any = None,
+    weights: Any = None,
+    sigma: Any = None,
+    **options: Any,
+) -> Fit:
+    """One fit for each row, on the `window` rows that end there; the options are those of `fit`.
+
+    `window=None` expands from the first row. With `groups`, a window holds only rows of one label,
+    in the order given. The result has one leading axis, aligned with the input rows.
+    """
+    settings = Options(**options)
+    settings.refuse_second_pass("fit_rolling", "once for every window")
+    if window is not None:
+        require_integer("window", window, least=1)
+        if (settings.min_rows or 0) > window:
+            raise ValueError(
+                f"min_rows={settings.min_rows} is more than a window of {window} can hold."
+            )
+    inputs = _table("fit_rolling", X, y, weights, sigma, settings)
+    _, rows, targets = inputs.data.y.shape
+    task = task_of(settings, inputs, min_rows=window, capped=False)
+    with solver_for(settings, inputs, task, rows * targets) as solver:
+        problems = Problems(inputs.data, targets > 1, np.array([0]), np.array([rows]))
+        if groups is not None:
+            grouping = grouping_of(groups, "groups", rows, inputs.row_labels, settings.missing)
+            problems = _within_groups(problems, grouping)
+        solution = solve_windows(solver, problems, min(int(window or rows), rows))
+        if solver.advance is not None:
+            solver.advance(rows * targets)
+        description = description_of(
+            settings, inputs, task, solver.choice.name, solver.choice.engine, batch=(rows,)
+        )
+        return finish(description, state_of(solver, solution))
+
+
+def _table(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:
+    inputs = inputs_of(X, y, weights, sigma, options.missing)
+    if inputs.batch:
+        raise ValueError(
+            f"{caller} takes one table: X of shape (n,) or (n, M), not {inputs.features.shape}."
+        )
+    if any_traced((inputs.data.parts, options.ridge)):
+        raise TypeError(
+            f"{caller} cannot be traced by JAX. Stack the problems into a batch for fit."
+        )
+    return inputs
+
+
+def _within_groups(problems: Problems, grouping: Grouping) -> Problems:
+    data, start, stop, order = problems.data, grouping.start, grouping.stop, grouping.order
+    if grouping.null is not None:
+        # Rows without a label become one more group, with their weights missing.
+        given = 1.0 if data.given is None else rounded(numbers_of(NUMPY.put(data.given), NUMPY))
+        data = data._replace(given=np.where(grouping.null[None, :, None], np.nan, given))
+        start, stop = np.append(start, stop[-1]), np.append(stop, len(grouping.null))
+        order = np.append(order, np.flatnonzero(grouping.null))
+    return Problems(data, problems.separate, start, stop, order)

@@ -1,0 +1,1 @@
+"""Everything that a caller passes, checked and made regular."""

@@ -1,0 +1,61 @@
+"""Find and name the values that no fit can take. Clean data is never scanned."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.data import numbers_of
+from ..core.numbers import rounded, slices
+from ..libraries import backend_of, to_host
+from .regular import Inputs
+
+SCAN_VALUES = 1 << 20
+
+
+def has_gaps(part: Any) -> bool:
+    return _first(part, lambda xp, values: xp.isnan(values), unmasked_only=False) is not None
+
+
+def refuse_invalid(inputs: Inputs, missing: str) -> None:
+    """Raise for the first value that no fit can take, if there is one."""
+    data, features = inputs.data, inputs.features
+    rows = data.y.shape[1]
+    arguments = [
+        ("X", data.x, features.shape),
+        ("y", (data.y,), (*inputs.batch, rows, *inputs.targets)),
+    ]
+    faults = {"is infinite": lambda xp, values: xp.isinf(values)}
+    if missing == "raise":
+        faults['is NaN or null. Pass missing="drop" to leave such rows out'] = lambda xp, values: (
+            xp.isnan(values)
+        )
+    if data.given is not None:
+        arguments.append(("sigma" if data.sigma else "weights", (data.given,), inputs.given_shape))
+    for argument, parts, shape in arguments:
+        if argument == "sigma":
+            faults["is not positive"] = lambda xp, values: values <= 0
+        elif argument == "weights":
+            faults["is negative"] = lambda xp, values: values < 0
+        for fault, test in faults.items():
+            found = [(_first(part, test), column) for column, part in enumerate(parts)]
+            if places := [at * len(parts) + column for at, column in found if at is not None]:
+                position = np.unravel_index(min(places), shape) if shape else ()
+                place = f"{argument}[{', '.join(map(str, position))}]" if shape else argument
+                if argument == "X" and features.is_frame and features.names:
+                    place += f" (column {features.names[position[1]]!r})"
+                raise ValueError(f"{place} {fault}.")
+
+
+def _first(part: Any, test: Any, unmasked_only: bool = True) -> int | None:
+    """The flat position of the first value of `part` that passes `test`."""
+    batch, rows, columns = part.shape
+    for sets in slices(batch, SCAN_VALUES // (rows * columns)):
+        for cut in slices(rows, SCAN_VALUES // columns):
+            block = part[sets, cut, :]
+            backend = backend_of(block)
+            found = test(backend.xp, rounded(numbers_of(block, backend)))
+            if unmasked_only and np.ma.is_masked(block):
+                found &= ~block.mask
+            if backend.xp.any(found):
+                return (sets.start * rows + cut.start) * columns + int(to_host(found).argmax())
+    return None

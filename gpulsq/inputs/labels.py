@@ -1,0 +1,198 @@
+"""Labels of groups and clusters: any mix of key columns, as sorted runs of rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.numbers import take
+from ..libraries import NUMPY, Array, backend_of, to_host
+from .arrays import from_objects, is_null, plain_array
+from .frames import frame_of, require_same_index, values_of
+
+
+class Key(NamedTuple):
+    """One key column as integers that sort like its labels."""
+
+    codes: Array
+    null: np.ndarray | None
+    labels: Any  # the label of each code, or the dtype to view the codes as
+
+
+class Grouping(NamedTuple):
+    labels: np.ndarray  # sorted and distinct; records, for several keys
+    names: tuple[str | None, ...]
+    start: np.ndarray
+    stop: np.ndarray
+    order: Array | None  # None if the rows are already in order
+    null: np.ndarray | None  # the rows that are in no group
+
+    def codes(self, rows: int) -> np.ndarray:
+        """The group of each row, or -1."""
+        codes = np.full(rows, -1)
+        members = slice(None) if self.order is None else to_host(self.order)
+        codes[members] = np.repeat(np.arange(len(self.start)), self.stop - self.start)
+        return codes
+
+
+def grouping_of(
+    labels: Any, argument: str, rows: int, row_labels: dict[str, Any], missing: str | None
+) -> Grouping:
+    """With `missing` None, a null label is an error for which no option is suggested."""
+    columns, names = _key_columns(labels, argument, rows, row_labels)
+    keys = [_key_of(column, argument) for column in columns]
+    nulls = [key.null for key in keys if key.null is not None and key.null.any()]
+    null = np.logical_or.reduce(nulls) if nulls else None
+    if null is not None and missing != "drop":
+        hint = ' Pass missing="drop" to leave such rows out.' * (missing is not None)
+        raise ValueError(f"{argument}[{null.argmax()}] is NaN or null.{hint}")
+    if null is not None and null.all():
+        raise ValueError(f"Every label in {argument} is null.")
+    codes = keys[0].codes
+    for key in keys[1:]:
+        first, second = (np.unique(to_host(c), return_inverse=True)[1] for c in (codes, key.codes))
+        codes = first * (second.max() + 1) + second
+    kept = None if null is None else np.flatnonzero(~null)
+    order, start = _runs(codes if kept is None else take(codes, kept))
+    if kept is not None:
+        order = kept if order is None else kept[to_host(order)]
+    stop = np.append(start[1:], rows if kept is None else len(kept))
+    leaders = start if order is None else to_host(take(order, start))
+    distinct = [_labels_at(key, leaders) for key in keys]
+    if len(keys) == 1:
+        return Grouping(distinct[0], names, start, stop, order, null)
+    fields = [name or f"key{position}" for position, name in enumerate(names)]
+    records = np.rec.fromarrays(distinct, names=fields).view(np.ndarray)
+    return Grouping(records, tuple(fields), start, stop, order, null)
+
+
+def positions_of(wanted: Grouping, known: np.ndarray, names: tuple[str | None, ...]) -> np.ndarray:
+    """Where each of the labels of `wanted` stands among `known`."""
+    if len(wanted.names) != len(names):
+        raise ValueError(
+            f"groups has {len(wanted.names)} key columns, but the fit has {len(names)}."
+        )
+    labels = wanted.labels
+    if len(names) > 1 and set(wanted.names) == set(names):
+        labels = labels[list(names)]  # type: ignore[index]
+    index = {label: position for position, label in enumerate(_hashable(known))}
+    found = np.array([index.get(label, -1) for label in _hashable(labels)])
+    if (unseen := np.flatnonzero(found < 0)).size:
+        raise ValueError(
+            f"groups has {unseen.size} label(s) the fit has not seen, such as {labels[unseen[0]]}."
+        )
+    return found
+
+
+def _hashable(labels: np.ndarray) -> Any:
+    if labels.dtype.names:
+        return zip(*(_hashable(labels[name]) for name in labels.dtype.names), strict=True)
+    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+
+
+def _key_columns(
+    labels: Any, argument: str, rows: int, row_labels: dict[str, Any]
+) -> tuple[list[Any], tuple[str | None, ...]]:
+    if isinstance(labels, list) and len(labels) == rows and isinstance(labels[0], tuple):
+        labels = tuple(map(list, zip(*labels, strict=True)))
+    several = isinstance(labels, list | tuple) and len(labels) and _is_column(labels[0])
+    columns: list[Any] = []
+    names: list[str | None] = []
+    for item in labels if several else [labels]:
+        if (frame := frame_of(item, argument)) is not None:
+            require_same_index(row_labels | {argument: frame.index})
+            columns, names = columns + frame.columns, names + frame.names
+            continue
+        # NumPy would turn the NaN or the number among a list's strings into a string.
+        mixed = isinstance(item, list | tuple) and len(set(map(type, item))) > 1
+        array = np.array(item, dtype=object) if mixed else plain_array(item, argument)
+        if fields := getattr(array.dtype, "names", None):
+            columns, names = columns + [array[field] for field in fields], names + list(fields)
+        else:
+            found = [array[:, j] for j in range(array.shape[1])] if array.ndim == 2 else [array]
+            columns, names = columns + found, names + [None] * len(found)
+    if not columns or any(column.shape != (rows,) for column in columns):
+        shapes = ", ".join(str(column.shape) for column in columns)
+        raise ValueError(
+            f"{argument} needs one label for each of {rows} rows, but has shape {shapes}."
+        )
+    return columns, tuple(names)
+
+
+def _is_column(item: Any) -> bool:
+    return not isinstance(item, str | bytes) and hasattr(item, "__len__")
+
+
+def _key_of(column: Any, argument: str) -> Key:
+    if hasattr(column, "to_native"):
+        return _series_key(column, argument)
+    backend = backend_of(column)
+    if backend.name == "cupy" and column.dtype.kind == "i":
+        return Key(column, None, column.dtype)
+    values = np.asarray(to_host(column))
+    null = np.ma.getmaskarray(column) if np.ma.is_masked(column) else None
+    if values.dtype.kind == "O":
+        return _object_key(column.tolist(), argument)
+    if values.dtype.kind in "fmM":
+        null = np.isnan(values) if null is None else null | np.isnan(values)
+    if values.dtype.kind in "imM":
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return Key(values.view(f"i{values.itemsize}"), null, values.dtype)
+    labels, codes = np.unique(values, return_inverse=True)
+    return Key(codes, null, labels)
+
+
+def _series_key(series: Any, argument: str) -> Key:
+    import narwhals as nw
+
+    if series.dtype.is_integer() and series.null_count():
+        key = _key_of(series.fill_null(0).to_numpy(), argument)
+        return key._replace(null=series.is_null().to_numpy())
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        typed = series.dtype.is_numeric() or series.dtype in (nw.Date, nw.Datetime, nw.Duration)
+        return _key_of(values_of(series, argument) if typed else series.to_numpy(), argument)
+    distinct = series.drop_nulls().unique().to_list()
+    key = _object_key(distinct, argument)
+    codes = series.replace_strict(distinct, key.codes.tolist(), default=-1, return_dtype=nw.Int64)
+    codes = codes.fill_null(-1).to_numpy()
+    return Key(codes, codes < 0, key.labels)
+
+
+def _object_key(items: list[Any], argument: str) -> Key:
+    try:
+        distinct = sorted(item for item in set(items) if not is_null(item))
+    except TypeError as error:
+        raise TypeError(f"The labels in {argument} cannot be sorted ({error}).") from error
+    index = {label: code for code, label in enumerate(distinct)}
+    codes = np.fromiter((index.get(item, -1) for item in items), np.int64, len(items))
+    labels = np.fromiter(distinct, object, len(distinct))
+    if distinct and (hasattr(distinct[0], "isoformat") or type(distinct[0]) is int):
+        labels = from_objects(labels, argument)
+    return Key(codes, codes < 0, labels)
+
+
+def _labels_at(key: Key, rows: np.ndarray) -> np.ndarray:
+    codes = to_host(take(key.codes, rows))
+    return codes.view(key.labels) if isinstance(key.labels, np.dtype) else key.labels[codes]
+
+
+def _runs(codes: Array) -> tuple[Array | None, np.ndarray]:
+    """A stable order that sorts the codes, and where each code starts in it."""
+    backend = backend_of(codes)
+    xp, rows, order = backend.xp, codes.shape[0], None
+    if xp.any(codes[1:] < codes[:-1]):
+        low, bits = int(xp.min(codes)), math.ceil(math.log2(rows))
+        if backend is NUMPY and int(xp.max(codes)) - low < 1 << (62 - bits):
+            # Sorting the values is vectorised, and several times faster than argsort.
+            codes = codes.astype(np.int64)
+            codes -= low
+            codes <<= bits
+            order = np.arange(rows)
+            codes |= order
+            codes.sort()
+            np.bitwise_and(codes, (1 << bits) - 1, out=order)
+            codes >>= bits
+        else:
+            order = xp.argsort(codes, stable=True)
+            codes = codes[order]
+    return order, np.append(0, to_host(xp.nonzero(codes[1:] != codes[:-1])[0]) + 1)

@@ -1,0 +1,107 @@
+"""The options that every way of fitting shares."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.model import MAX_DEGREE, Model, model_of
+from ..libraries import BACKEND_NAMES, any_traced, to_host
+
+
+@dataclass(frozen=True)
+class HAC:
+    """Newey-West errors, for residuals that are correlated over up to `lags` rows."""
+
+    lags: int
+
+    def __post_init__(self) -> None:
+        require_integer("lags", self.lags, least=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """Errors that allow any correlation between rows of equal `labels`."""
+
+    labels: Any
+
+
+CHOICES = {
+    "missing": ("raise", "drop"),
+    "method": ("auto", "cholesky", "lu", "qr", "extended"),
+    "engine": ("auto", "kernel", "array"),
+    "backend": (None, *BACKEND_NAMES),
+}
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+
+@dataclass(frozen=True)
+class Options:
+    degree: int = 1
+    interactions: bool = False
+    intercept: bool = True
+    ridge: Any = 0.0
+    missing: str = "raise"
+    min_rows: int | None = None
+    cov: str | HAC | Cluster = "classical"
+    method: str = "auto"
+    backend: str | None = None
+    engine: str = "auto"
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        require_integer("degree", self.degree, least=1, most=MAX_DEGREE)
+        if self.min_rows is not None:
+            require_integer("min_rows", self.min_rows, least=1)
+        for name in ("interactions", "intercept", "progress"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        for name, choices in CHOICES.items():
+            require_choice(name, getattr(self, name), choices)
+        if not isinstance(self.cov, HAC | Cluster):
+            require_choice("cov", self.cov, COVARIANCES, ", HAC(lags), Cluster(labels)")
+        if type(self.ridge) is not float or not 0 <= self.ridge < math.inf:
+            object.__setattr__(self, "ridge", _checked_ridge(self.ridge))
+        if self.penalty is not None and self.cov != "classical":
+            raise ValueError("A ridge fit has no standard errors, so it takes no cov=.")
+
+    @property
+    def penalty(self) -> Any:
+        """The ridge, or None without one."""
+        return None if isinstance(self.ridge, float) and self.ridge == 0 else self.ridge
+
+    def model(self, features: int) -> Model:
+        return model_of(features, int(self.degree), bool(self.interactions), bool(self.intercept))
+
+    def refuse_second_pass(self, caller: str, reason: str) -> None:
+        if self.cov != "classical":
+            raise ValueError(
+                f"{caller} takes only cov='classical': robust errors need a second pass over "
+                f"the rows, {reason}."
+            )
+
+
+def require_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ValueError(f"{name} must be an integer, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    if value > most:
+        raise ValueError(f"{name} is {value}; the limit is {most}.")
+
+
+def require_choice(name: str, value: Any, choices: tuple[Any, ...], others: str = "") -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"Unknown {name}={value!r}. Choose from {listed}{others}.")
+
+
+def _checked_ridge(ridge: Any) -> Any:
+    if any_traced(ridge) and ridge.ndim == 0:
+        return ridge
+    value = np.asarray(to_host(ridge))
+    if value.ndim or value.dtype.kind not in "fiu" or not 0 <= value < math.inf:
+        raise ValueError(f"ridge must be one finite number, at least 0, not {ridge!r}.")
+    return float(value)

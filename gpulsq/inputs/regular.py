@@ -1,0 +1,135 @@
+"""X, y and the weights of one call as `Data`, with what is needed to shape the results."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.data import Data, dtype_of, numbers_of
+from ..core.numbers import rounded
+from ..libraries import NUMPY, Array, backend_of
+from ..libraries.origin import Origin, origin_of
+from .arrays import array_of
+from .frames import Column, frame_of, label_of, require_same_index, values_of
+from .shapes import Shape, split_x, targets_of, weight_layout
+
+
+class Features(NamedTuple):
+    parts: tuple[Any, ...]  # (batch, rows, columns) each
+    shape: Shape  # as the caller gave it
+    names: tuple[str, ...] | None
+    is_frame: bool = False
+    row_labels: Any = None
+
+    def named(self, names: tuple[str, ...] | None, count: int, of: str) -> "Features":
+        """The columns that an earlier X had: by name if both are frames, else by position."""
+        if self.is_frame and self.names is not None and names is not None and self.names != names:
+            if absent := [name for name in names if name not in self.names]:
+                raise ValueError(
+                    f"X lacks the columns {absent} of {of}; it has {list(self.names)}."
+                )
+            parts = tuple(self.parts[self.names.index(name)] for name in names)
+            return self._replace(parts=parts, shape=(self.shape[0], count), names=names)
+        if split_x(self.shape)[2] != count:
+            hint = " For one row, pass X[None, :]." * (self.shape == (count,))
+            raise ValueError(f"X has shape {self.shape}, but {of} has {count} features.{hint}")
+        return self
+
+
+class Inputs(NamedTuple):
+    data: Data
+    features: Features
+    batch: Shape
+    targets: Shape
+    target_names: tuple[str, ...] | None
+    given_shape: Shape
+    origin: Origin
+    row_labels: dict[str, Any]
+
+    @property
+    def is_single_precision(self) -> bool:
+        return all(
+            dtype.kind == "f" and dtype.itemsize == 4
+            for dtype in map(dtype_of, (*self.data.x, self.data.y))
+        )
+
+
+def features_of(X: Any) -> Features:
+    frame = frame_of(X, "X")
+    if frame is None:
+        array = array_of(X, "X")
+        batch, rows, columns = split_x(array.shape)
+        return Features((_reshaped(array, math.prod(batch), rows, columns),), array.shape, None)
+    rows = len(frame.columns[0]) if frame.columns else 0
+    parts = tuple(
+        Column(series, label_of("X", name))
+        for series, name in zip(frame.columns, frame.names, strict=True)
+    )
+    names = None if None in frame.names else tuple(map(str, frame.names))
+    shape = (rows,) if frame.is_series else (rows, len(parts))
+    return Features(parts, shape, names, not frame.is_series, frame.index)
+
+
+def whole_array(value: Any, argument: str) -> tuple[Array, tuple[str, ...] | None, Any]:
+    """An argument other than X as one array, with its column names and row labels."""
+    frame = frame_of(value, argument)
+    if frame is None:
+        return array_of(value, argument), None, None
+    columns = [
+        values_of(series, label_of(argument, name))
+        for series, name in zip(frame.columns, frame.names, strict=True)
+    ]
+    names = None if None in frame.names else tuple(map(str, frame.names))
+    if frame.is_series:
+        return columns[0], names, frame.index
+    if len({column.dtype for column in columns}) > 1:
+        columns = [rounded(numbers_of(column, NUMPY)) for column in columns]
+    return np.array(columns, ndmin=2).T, names, frame.index
+
+
+def inputs_of(
+    X: Any, y: Any, weights: Any, sigma: Any, missing: str, allow_empty: bool = False
+) -> Inputs:
+    if weights is not None and sigma is not None:
+        raise ValueError("Pass weights or sigma, not both: sigma already sets the weights.")
+    features = features_of(X)
+    targets, target_names, y_labels = whole_array(y, "y")
+    batch, rows, columns = split_x(features.shape)
+    target_shape = targets_of(features.shape, targets.shape)
+    sets, width = math.prod(batch), math.prod(target_shape)
+    if not (sets and columns and width and (rows or allow_empty)):
+        raise ValueError(f"The input is empty: X has shape {features.shape} and y {targets.shape}.")
+    row_labels, given, given_shape = {"X": features.row_labels, "y": y_labels}, None, ()
+    if weights is not None or sigma is not None:
+        name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
+        given, _, row_labels[name] = whole_array(value, name)
+        given_shape = given.shape
+        layout = weight_layout(name, given_shape, batch, rows, target_shape)
+        given = _reshaped(
+            given, *(n if on else 1 for n, on in zip((sets, rows, width), layout, strict=True))
+        )
+        given = _broadcast(given, (sets, rows, given.shape[2]))
+    require_same_index(row_labels)
+    data = Data(
+        features.parts, _reshaped(targets, sets, rows, width), given, sigma is not None, False
+    )
+    masked = any(isinstance(part, np.ma.MaskedArray) for part in data.parts)
+    data = data._replace(drop=masked or missing == "drop")
+    origin = origin_of(X, y, weights, sigma, *data.parts)
+    return Inputs(
+        data, features, batch, target_shape, target_names, given_shape, origin, row_labels
+    )
+
+
+def _reshaped(array: Array, *shape: int) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.reshape(shape)
+    return backend_of(array).xp.reshape(array, shape)
+
+
+def _broadcast(array: Array, shape: Shape) -> Array:
+    if isinstance(array, np.ma.MaskedArray):
+        return np.ma.array(
+            np.broadcast_to(array.data, shape), mask=np.broadcast_to(array.mask, shape)
+        )
+    return array if array.shape == shape else backend_of(array).xp.broadcast_to(array, shape)

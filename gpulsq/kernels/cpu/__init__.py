@@ -1,0 +1,1 @@
+"""Numba kernels on all the CPU's cores."""

@@ -1,0 +1,248 @@
+"""A Numba number type that holds one value for each of several problems in a SIMD register.
+
+With it the scalar functions solve `LANES` problems at a time, in float64 or in double-double, with
+loop bounds that are known only at run time. So one compiled kernel serves every shape.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.imputils import lower_builtin, lower_cast
+from numba.core.typeconv import Conversion
+from numba.extending import intrinsic, models, register_model, type_callable
+
+from ...core.doubled import Doubled
+from ..scalar import where
+
+LANES = 4
+FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+
+
+class Lanes(types.Type):
+    def __init__(self, extended: bool) -> None:
+        self.extended = extended
+        super().__init__(f"Lanes({extended})")
+
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if isinstance(other, types.Float | types.Integer) else None
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return self if self.can_convert_from(context, other) else None
+
+
+class Mask(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Mask")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, ir.ArrayType(FLOATS, 2) if kind.extended else FLOATS)
+
+
+@register_model(Mask)
+class _MaskModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Mask) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.IntType(1), LANES))
+
+
+class Vector:
+    """An LLVM vector whose operators emit instructions, none of which may be reordered or fused."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Any) -> None:
+        self.builder = builder
+        self.value = value
+
+    def _emit(self, instruction: str, other: Any) -> "Vector":
+        value = other.value if isinstance(other, Vector) else FLOATS([float(other)] * LANES)
+        return Vector(self.builder, getattr(self.builder, instruction)(self.value, value))
+
+    def __add__(self, other: Any) -> "Vector":
+        return self._emit("fadd", other)
+
+    def __sub__(self, other: Any) -> "Vector":
+        return self._emit("fsub", other)
+
+    def __mul__(self, other: Any) -> "Vector":
+        return self._emit("fmul", other)
+
+    def __truediv__(self, other: Any) -> "Vector":
+        return self._emit("fdiv", other)
+
+    def __neg__(self) -> "Vector":
+        return Vector(self.builder, self.builder.fneg(self.value))
+
+    def call(self, name: str, *others: "Vector") -> "Vector":
+        signature = ir.FunctionType(FLOATS, [FLOATS] * (1 + len(others)))
+        name = f"llvm.{name}.v{LANES}f64"
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return Vector(self.builder, self.builder.call(function, [v.value for v in (self, *others)]))
+
+
+class DoubledVector(Doubled):
+    @staticmethod
+    def two_product(a: Any, b: Any) -> tuple[Vector, Vector]:
+        product = a * b
+        return product, a.call("fma", b, -product)
+
+
+def vector_of(builder: ir.IRBuilder, scalars: list[Any]) -> Any:
+    vector = ir.VectorType(scalars[0].type, LANES)(ir.Undefined)
+    for lane, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, ir.IntType(32)(lane))
+    return vector
+
+
+def unwrap(builder: ir.IRBuilder, value: Any) -> Any:
+    """An LLVM value of a `Lanes` type as something with operators."""
+    if value.type == FLOATS:
+        return Vector(builder, value)
+    return DoubledVector(*(Vector(builder, builder.extract_value(value, i)) for i in range(2)))
+
+
+def wrap(builder: ir.IRBuilder, kind: Lanes, number: Any) -> Any:
+    if not kind.extended:
+        return number.value
+    if isinstance(number, Vector):
+        return cgutils.pack_array(builder, [number.value, FLOATS(None)])
+    return cgutils.pack_array(builder, [number.high.value, number.low.value])
+
+
+def high_part(number: Any) -> Vector:
+    return number.high if isinstance(number, Doubled) else number
+
+
+@lower_cast(types.Number, Lanes)
+def _broadcast(context: Any, builder: Any, source: Any, kind: Lanes, value: Any) -> Any:
+    value = context.cast(builder, value, source, types.float64)
+    return wrap(builder, kind, Vector(builder, vector_of(builder, [value] * LANES)))
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    """Type and lower `function` for `Lanes` operands, beside which plain numbers may stand."""
+
+    def result(*operands: Any) -> Any:
+        kind = next((kind for kind in operands if isinstance(kind, Lanes)), None)
+        if kind and all(other == kind or kind.can_convert_from(None, other) for other in operands):
+            return (Mask() if gives_mask else kind)(*[kind] * arity)
+        return None
+
+    typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
+    type_callable(function)(lambda context: typers[arity - 1])
+
+    @lower_builtin(function, *[Lanes] * arity)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = emit(*(unwrap(builder, value) for value in values))
+        return value if gives_mask else wrap(builder, signature.return_type, value)
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, fused where the processor can."""
+    return a * b + c
+
+
+def rounded(value: Any) -> Any:
+    """The nearest float64."""
+    return value
+
+
+def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+    if isinstance(a, Vector):
+        return a.call("fmuladd", b, c)
+    product, error = a.two_product(a.high, b.high)
+    return c + DoubledVector(product, a.high.call("fma", b.low, a.low.call("fma", b.high, error)))
+
+
+def _sqrt(value: Any) -> Any:
+    root = high_part(value).call("sqrt")
+    return value.refine_root(root) if isinstance(value, Doubled) else root
+
+
+def _log(value: Any) -> Vector:
+    """For positive, normal values: the exponent, and the atanh series of the mantissa."""
+    x = high_part(value)
+    builder = x.builder
+    bits = builder.bitcast(x.value, INTEGERS)
+    above = builder.sub(bits, INTEGERS([0x3FE6A09E667F3BCD] * LANES))  # the bits of sqrt(1/2)
+    exponent = builder.ashr(above, INTEGERS([52] * LANES))
+    bits = builder.sub(bits, builder.shl(exponent, INTEGERS([52] * LANES)))
+    mantissa = Vector(builder, builder.bitcast(bits, FLOATS))
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    series = square = ratio * ratio
+    for power in range(19, 1, -2):
+        series = series * (1 / power) if power == 19 else (series + 1 / power) * square
+    narrow = builder.trunc(exponent, ir.VectorType(ir.IntType(32), LANES))
+    twos = Vector(builder, builder.sitofp(narrow, FLOATS))
+    return twos * math.log(2) + (ratio + ratio * series) * 2.0
+
+
+def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
+    def emit(a: Any, b: Any) -> Any:
+        a, b = high_part(a), high_part(b)
+        compare = a.builder.fcmp_unordered if symbol == "!=" else a.builder.fcmp_ordered
+        return compare(symbol, a.value, b.value)
+
+    return emit
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    for _operator in (_name, "i" + _name):
+        _define(getattr(operator, _operator), 2, getattr(operator, _name))
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
+    _define(getattr(operator, _name), 2, _comparison(_symbol), gives_mask=True)
+_define(operator.neg, 1, operator.neg)
+_define(abs, 1, lambda value: high_part(value).call("fabs"))  # only error bounds use it
+_define(math.sqrt, 1, _sqrt)
+_define(math.log, 1, _log)
+_define(rounded, 1, high_part)
+_define(multiply_add, 3, _multiply_add)
+
+
+def _define_logic(name: str) -> None:
+    function = getattr(operator, name)
+    type_callable(function)(lambda context: lambda a, b: a if a == b == Mask() else None)
+    lower_builtin(function, Mask, Mask)(lambda _, builder, __, ab: getattr(builder, name)(*ab))
+
+
+_define_logic("and_")
+_define_logic("or_")
+
+
+@type_callable(where)
+def _type_where(context: Any) -> Callable[..., Any]:
+    def typer(condition: Any, value: Any, otherwise: Any) -> Any:
+        kind = value if isinstance(value, Lanes) else otherwise
+        return kind(condition, kind, kind) if isinstance(kind, Lanes) else None
+
+    return typer
+
+
+@lower_builtin(where, Mask, Lanes, Lanes)
+def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    mask, *choices = values
+    if not signature.return_type.extended:
+        return builder.select(mask, *choices)
+    parts = [builder.select(mask, *(builder.extract_value(c, i) for c in choices)) for i in (0, 1)]
+    return cgutils.pack_array(builder, parts)
+
+
+@intrinsic
+def any_lane(context: Any, mask: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], ir.IntType(LANES))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(mask), emit

@@ -1,0 +1,211 @@
+"""Describe problems to the CPU kernels and share the work among threads."""
+
+import itertools
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...core import estimate
+from ...core.data import TICKS_PER_SECOND, Data
+from ...core.design import Basis
+from ...core.doubled import Doubled
+from ...core.model import Model
+from ...core.numbers import concat, power_of_two, reshape, total
+from ...core.problems import Problems, length_classes
+from ...core.solution import Solution, Task
+from ...core.summary import Sums, unpack_sums
+from ...core.windows import Windows
+from ...libraries import NUMPY
+from ...libraries.threads import in_parallel
+from ..protocol import empty_solution
+from ..scalar import row_start, work_size
+from . import kernels
+from .job import FEATURES, INTEGER_SCRATCH, JOB, TILE_ROWS, TILE_STRIDE
+from .lanes import LANES
+from .memory import dtype_code
+
+MAX_TERMS = 160  # beyond this, BLAS on shifted blocks is as fast
+MAX_CHUNK = 24  # targets that share one tile
+MAX_LANE_ROWS = 256 * TILE_ROWS  # bounds the length of a sequential sum, and so its error
+TURN_PRODUCTS = 1 << 24  # a thread's turn: about a millisecond
+
+
+class CpuKernels:
+    solves_extended = True
+
+    def refusal(self, model: Model) -> str | None:
+        return None if model.size <= MAX_TERMS + 1 else f"they take at most {MAX_TERMS} terms"
+
+    def is_loaded(self, data: Data) -> bool:
+        return data.is_on(NUMPY)
+
+    def load(self, data: Data) -> Data:
+        return data.moved(NUMPY)
+
+    def sums(self, model: Model, problems: Problems, basis: Basis, extended: bool) -> Sums:
+        launch = _Launch(model, problems, extended)
+        items, pieces, rows = problems.count * launch.chunks, 1, problems.longest
+        if rows > MAX_LANE_ROWS or (items < 16 * LANES and rows > TILE_ROWS):
+            # Enough pieces for any number of threads, so that the bits do not depend on it.
+            tiles = -(-rows * items // (TILE_ROWS * LANES * 128))
+            piece_rows = min(max(tiles, 4) * TILE_ROWS, MAX_LANE_ROWS)
+            pieces, rows = -(-rows // (piece_rows * LANES)) * LANES, piece_rows
+        out = np.empty((items, pieces, launch.sums_size, 1 + extended))
+        launch.set(pieces=pieces, piece_rows=rows, sums=out, **_basis_fields(basis))
+        launch.run(kernels.sums_kernel, items * pieces, rows)
+        packed = total(Doubled(out[..., 0], out[..., 1]) if extended else out[..., 0], 1)
+        return unpack_sums(model, launch.join_chunks(packed))
+
+    def fusable(self, model: Model, problems: Problems) -> np.ndarray:
+        lanes_filled = problems.count * -(-problems.width // MAX_CHUNK) >= 4 * LANES
+        return problems.lengths <= (MAX_LANE_ROWS if lanes_filled else 4 * TILE_ROWS)
+
+    def fit(self, task: Task, problems: Problems, extended: bool) -> Solution:
+        model, data, lengths = task.model, problems.data, problems.lengths
+        launch = _Launch(model, problems, extended)
+        solution = empty_solution(NUMPY, model, problems.count, problems.width)
+        simple = model.degree == 1 and not data.drop and data.given is None
+        launch.set(sample_rows=4 if simple else 8 * min(model.degree, 4))
+        rows = int(lengths.mean())
+        if problems.longest > 2 * rows:  # lanes wait for the longest among them
+            launch.set(schedule=np.argsort(~length_classes(lengths), kind="stable"))
+        launch.solve_into(task, solution)
+        launch.run(kernels.fit_kernel, problems.count * launch.chunks, rows + model.size)
+        return solution
+
+    def run_length(self, model: Model) -> int:
+        return 256 if model.size <= 32 else 64
+
+    def fit_windows(self, task: Task, windows: Windows, failed: Solution | None) -> Solution:
+        runs, model, carry = windows.runs, task.model, windows.carry
+        launch = _Launch(model, runs, failed is not None, suffixes=int(windows.head.max()) + 1)
+        outputs = runs.data.y.shape[1] * runs.designs_per_set
+        solution = failed or empty_solution(NUMPY, model, outputs, 1)
+        if isinstance(carry, Doubled):
+            carry = np.stack([carry.high, carry.low], axis=-1)
+        launch.set(head=windows.head, window=windows.window, carry=carry)
+        launch.set(only_failed=failed is not None, **_basis_fields(windows.basis))
+        launch.solve_into(task, solution)
+        launch.run(kernels.windows_kernel, runs.count, runs.longest * (8 + model.size))
+        return solution
+
+
+class _Launch:
+    def __init__(self, model: Model, problems: Problems, extended: bool, suffixes: int = 0) -> None:
+        self.model, self.width, self.extended = model, problems.width, extended
+        self.job = np.zeros(1, JOB)
+        self.held: list[np.ndarray] = []  # the job has only their addresses
+        self.chunks = -(-self.width // MAX_CHUNK)
+        self.chunk = chunk = -(-self.width // self.chunks)
+        self.sums_size = row_start(model.size) + chunk * (model.size + 1) + 3
+        values = model.features + chunk + 1
+        sections = {
+            "at_sums": (model.size + chunk + FEATURES + model.features) * TILE_STRIDE,
+            "at_shift": self.sums_size + 4,  # each name is of what follows the size
+            "at_scale": values,
+            "at_work": 2 * values,
+            "at_running": work_size(model.size),
+            "at_suffix": self.sums_size,
+        }
+        offsets = dict(zip(sections, itertools.accumulate(sections.values()), strict=True))
+        self.scratch_size = offsets["at_suffix"] + suffixes * self.sums_size
+        data, blocks = problems.data, _gram_blocks(model.size, chunk)
+        self.set(
+            parts=np.array([_describe(part) for part in data.parts], np.int64),
+            x_parts=len(data.x), weighted=data.given is not None, sigma=data.sigma, drop=data.drop,
+            rows=data.y.shape[1], start=problems.start, stop=problems.stop, order=problems.order,
+            per_set=problems.designs_per_set,
+            chosen=None if problems.chosen is None else problems.ids,
+            targets=None if problems.targets is None else np.asarray(problems.targets),
+            width=self.width, chunk=chunk, chunks=self.chunks, sums_size=self.sums_size,
+            blocks=blocks, block_count=len(blocks), parts_per_value=1 + extended,
+            features=model.features, size=model.size, first=model.first, degree=model.degree,
+            parent=model.parent, feature=model.feature, **offsets,
+        )  # fmt: skip
+
+    def set(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                self.held.append(np.ascontiguousarray(value))
+                value = self.held[-1].ctypes.data
+            self.job[name] = value or 0
+
+    def solve_into(self, task: Task, solution: Solution) -> None:
+        model, (designs, targets) = task.model, solution
+        self.set(
+            penalised=task.ridge is not None, capped=task.capped, judged=task.method == "auto",
+            link_count=len(model.links), links=model.links, linear=model.linear,
+            rounding=task.rounding, ridge=task.ridge, min_rows=task.min_rows,
+            error=estimate.EXTENDED_ERROR if self.extended else estimate.PLAIN_ERROR,
+            out_shift=designs.shift, factor=designs.factor, nobs=designs.nobs,
+            log_weight=designs.log_weight, has_constant=designs.has_constant,
+            params=targets.params, internal=targets.internal, out_level=targets.level,
+            residual=targets.residual, total=targets.total, status=targets.status,
+        )  # fmt: skip
+
+    def run(self, kernel: Any, items: int, rows: int) -> None:
+        shape = (self.scratch_size, 2, LANES) if self.extended else (self.scratch_size, LANES)
+
+        def work(begin: int, end: int) -> None:
+            room = np.empty(self.scratch_size * 2 * LANES + 8)
+            scratch = np.ndarray(shape, buffer=room, offset=-room.ctypes.data % 64)
+            integers = np.empty(INTEGER_SCRATCH, np.int64)
+            kernel(self.job, scratch, integers.ctypes.data, begin, end)
+
+        products = rows * (self.sums_size + 40) * (8 if self.extended else 1)
+        in_parallel(work, items, max(1, TURN_PRODUCTS // (products * LANES)) * LANES)
+
+    def join_chunks(self, packed: Any) -> Any:
+        """Packed sums of whole designs from those of their chunks of targets."""
+        if self.chunks == 1:
+            return packed
+        gram, per_target = row_start(self.model.size), self.model.size + 1
+        packed = reshape(packed, (-1, self.chunks, self.sums_size))
+        whole = reshape(packed[:, :-1, gram:-3], (packed.shape[0], -1))
+        overlap = (self.chunks * self.chunk - self.width) * per_target
+        return concat([packed[:, 0, :gram], whole, packed[:, -1, gram + overlap :]], -1)
+
+
+def _describe(part: np.ndarray) -> list[int]:
+    ticks = TICKS_PER_SECOND[np.datetime_data(part.dtype)[0]] if part.dtype.kind in "mM" else 1
+    strides = [
+        stride if size > 1 else 0 for stride, size in zip(part.strides, part.shape, strict=True)
+    ]
+    return [part.ctypes.data, dtype_code(part.dtype), int(ticks), *strides, part.shape[2]]
+
+
+def _basis_fields(basis: Basis) -> dict[str, Any]:
+    """One row for each design: the features, the targets, then the root weight."""
+    exponents = basis.exponents()
+    shift = np.concatenate([basis.shift, basis.level, np.zeros((len(basis.shift), 1))], axis=1)
+    if exponents is None:
+        return {"shift": shift}
+    powers = np.concatenate([exponents.x, exponents.y, exponents.root[:, None]], axis=1)
+    return {"shift": shift, "scale": power_of_two(-powers)}
+
+
+@lru_cache(maxsize=64)
+def _gram_blocks(size: int, targets: int) -> np.ndarray:
+    """The 3 x 3 blocks that cover the packed sums. What nobody needs goes to a spare place."""
+    columns, gram = size + targets, row_start(size)
+    spare = gram + targets * (size + 1) + 3
+
+    def place(i: int, j: int) -> int:
+        if j > i or i >= columns or size <= j < i:
+            return spare
+        return row_start(i) + j if i < size else gram + (i - size) * (size + 1) + min(j, size)
+
+    blocks = []
+    for top in range(0, columns, 3):
+        for left in range(0, top + 1, 3):
+            down, across = range(top, top + 3), range(left, left + 3)
+            places = [place(i, j) for i in down for j in across]
+            if min(places) < spare:
+                blocks.append(
+                    [min(c, columns - 1) * TILE_STRIDE for c in (*down, *across)] + places
+                )
+    return np.array(blocks)
+
+
+CPU_KERNELS = CpuKernels()

@@ -1,0 +1,111 @@
+"""The array libraries. None but NumPy is imported until the caller uses it."""
+
+import importlib
+import sys
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .base import Array, Backend
+from .host import NUMPY
+
+__all__ = [
+    "BACKEND_NAMES",
+    "NUMPY",
+    "Array",
+    "Backend",
+    "BackendError",
+    "BackendInfo",
+    "any_traced",
+    "backend_of",
+    "backends",
+    "load",
+    "to_host",
+]
+
+_INSTALL = {
+    "cupy": 'run `pip install ".[cuda13]"` in the gpulsq checkout (cuda12 for a CUDA 12 driver)',
+    "jax": 'run `pip install ".[jax]"` in the gpulsq checkout, or `pip install jax`',
+}
+BACKEND_NAMES = ("numpy", *_INSTALL)
+
+
+class BackendError(ImportError, RuntimeError):
+    """A backend or engine that was asked for cannot run here."""
+
+
+class BackendInfo(NamedTuple):
+    """Whether a backend can run here: on which `device`, or the `reason` why not."""
+
+    usable: bool
+    device: str | None
+    reason: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.usable
+
+
+def backends() -> dict[str, BackendInfo]:
+    """What is installed and usable here, on which device, and if not, why."""
+    found = {}
+    for name in BACKEND_NAMES:
+        try:
+            found[name] = BackendInfo(True, _describe_device(load(name)))
+        except BackendError as error:
+            found[name] = BackendInfo(False, None, str(error))
+    return found
+
+
+def load(name: str) -> Backend:
+    """The backend called `name`, ready to compute."""
+    if name == "numpy":
+        return NUMPY
+    try:
+        library = importlib.import_module(name)
+    except ImportError as error:
+        raise BackendError(
+            f"backend={name!r} cannot be imported ({error}). To install it, {_INSTALL[name]}."
+        ) from error
+    try:
+        library.cuda.runtime.getDevice() if name == "cupy" else library.devices()
+    except RuntimeError as error:
+        raise BackendError(
+            f"backend={name!r} is installed but has no usable device ({error}). "
+            'Check the driver, or pass backend="numpy".'
+        ) from error
+    return getattr(importlib.import_module(f".{name}", __name__), name.upper())
+
+
+def backend_of(array: Array) -> Backend:
+    if isinstance(array, np.ndarray | np.generic):
+        return NUMPY
+    if "jax" in sys.modules and isinstance(array, sys.modules["jax"].Array):
+        return importlib.import_module(".jax", __name__).JAX
+    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
+        return importlib.import_module(".cupy", __name__).CUPY
+    if hasattr(array, "__array_namespace__"):
+        return portable_backend(array.__array_namespace__().__name__)
+    return NUMPY
+
+
+@cache
+def portable_backend(name: str) -> Backend:
+    """A backend for any other library that implements the array API."""
+    return Backend(name, importlib.import_module(name))
+
+
+def to_host(array: Array) -> np.ndarray:
+    return backend_of(array).to_host(array)
+
+
+def any_traced(tree: Any) -> bool:
+    """Whether JAX is tracing any of the arrays in `tree`."""
+    return "jax" in sys.modules and importlib.import_module(".jax", __name__).any_traced(tree)
+
+
+def _describe_device(backend: Any) -> str:
+    if backend.name == "cupy":
+        runtime = sys.modules["cupy"].cuda.runtime
+        return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+    return backend.device(None).device_kind if backend.name == "jax" else "cpu"

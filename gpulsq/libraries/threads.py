@@ -1,0 +1,45 @@
+"""One pool of threads for code that releases the GIL. Unlike OpenMP, it survives `fork`."""
+
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+
+@cache
+def thread_count() -> int:
+    """The cores that this process may use, or `GPULSQ_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, int(os.environ.get("GPULSQ_NUM_THREADS", cores or 1)))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), thread_name_prefix="gpulsq")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(work: Callable[[int, int], object], count: int, step: int) -> None:
+    """Call `work(start, stop)` for each `step` of `range(count)`, on whichever thread is free."""
+    starts = itertools.count(0, step)
+    stopped = False
+
+    def take_turns() -> None:
+        while not stopped and (start := next(starts)) < count:
+            work(start, min(start + step, count))
+
+    helpers = min(thread_count(), -(-count // step)) - 1
+    futures = [_pool().submit(take_turns) for _ in range(helpers)]
+    try:
+        take_turns()
+    finally:
+        # Also on Ctrl-C: no thread may still be writing once the caller's buffers are freed.
+        stopped = True
+        running = [future for future in futures if not future.cancel()]
+        wait(running)
+    for future in running:
+        future.result()

@@ -1,0 +1,366 @@
+"""The result of a fit."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.numbers import each, slices
+from ..engine.solver import METHODS
+from ..inputs.options import require_choice
+from ..libraries import Array, Backend, any_traced, backend_of, load, to_host
+from ..libraries.origin import Origin, origin_of
+from . import inference
+from .contrasts import FTest, TTest, echelon, hypothesis_of
+from .new_rows import NewRows
+from .prediction import fitted_values
+from .state import Description, Solved, State, solved_of
+
+
+class Fit:
+    """One or many least-squares fits. Immutable; statistics are computed when first asked for.
+
+    Arrays start with the axes `shape`, which has one entry for each problem.
+    """
+
+    _description: Description
+    _state: State
+
+    def __init__(self, description: Description, state: State) -> None:
+        self.__dict__.update(_description=description, _state=state)
+        if "jax" in sys.modules:
+            _register_pytree()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Fit is immutable; {name!r} cannot be set.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"A Fit is immutable; {name!r} cannot be deleted.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._state
+        if self._backend.name == "jax":  # JAX would narrow them on the way back in
+            state = each(to_host, state)
+        return Fit, (self._description, state)
+
+    # What was fitted, and what ran.
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes, then the target axes; `()` for a single problem."""
+        mapped = self._state.solution.targets.status.shape[:-2]
+        return (*mapped, *self._description.batch, *self._description.targets)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name for each entry of `params`."""
+        model, names = self._description.model, self._description.feature_names
+        return model.names(names or [f"x{feature}" for feature in range(model.features)])
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The sorted distinct labels of a grouped fit."""
+        labels = self._description.groups
+        return None if labels is None else _read_only(labels.values)
+
+    @property
+    def degree(self) -> Any:
+        """The degree; after `select_degree`, that of each problem."""
+        if self._state.degree is None:
+            return self._description.model.degree
+        return self._compute(lambda solved: solved.degree, "int64")
+
+    @property
+    def method(self) -> str:
+        """The most careful method that any problem needed."""
+        code = self._state.method
+        return "qr" if any_traced(code) else METHODS[int(np.max(to_host(code)))]
+
+    @property
+    def backend(self) -> str:
+        return self._description.backend
+
+    @property
+    def engine(self) -> str:
+        return self._description.engine
+
+    # Parameters.
+
+    @cached_property
+    def params(self) -> Array:
+        """`[intercept, *coef]`, or just `coef` without an intercept."""
+        return self._parameters(slice(self._description.model.first, None))
+
+    @cached_property
+    def coef(self) -> Array:
+        """In the caller's own units and powers."""
+        return self._parameters(slice(1, None))
+
+    @cached_property
+    def intercept(self) -> Array:
+        return self._parameters(0)
+
+    # One value for each problem.
+
+    @cached_property
+    def status(self) -> Array:
+        """Integers that compare equal to the members of `Status`."""
+        return self._compute(lambda solved: solved.targets.status)
+
+    @cached_property
+    def nobs(self) -> Array:
+        """The rows used: neither dropped nor of weight 0."""
+        return self._compute(lambda solved: solved.designs.nobs, "int64")
+
+    @cached_property
+    def rank(self) -> Array:
+        """The number of independent terms, the intercept included."""
+        return self._of_model(inference.rank, "int64")
+
+    @cached_property
+    def dof(self) -> Array:
+        """`nobs - rank`"""
+        return self._of_model(inference.dof, "int64")
+
+    @cached_property
+    def rss(self) -> Array:
+        """The weighted sum of squared residuals."""
+        return self._compute(lambda solved: solved.targets.residual**2)
+
+    @cached_property
+    def sigma(self) -> Array:
+        """The residual standard deviation, `sqrt(rss / dof)`."""
+        return self._of_model(inference.sigma)
+
+    @cached_property
+    def r2(self) -> Array:
+        """About the mean if the terms span a constant, otherwise about zero."""
+        return self._compute(lambda solved: 1 - inference.unexplained(solved))
+
+    @cached_property
+    def r2_adj(self) -> Array:
+        return self._of_model(inference.r2_adj)
+
+    @cached_property
+    def aic(self) -> Array:
+        return self._of_model(lambda model, solved: inference.information(model, solved, "aic"))
+
+    @cached_property
+    def bic(self) -> Array:
+        return self._of_model(lambda model, solved: inference.information(model, solved, "bic"))
+
+    @cached_property
+    def cond(self) -> Array:
+        """The condition number of the shifted, scaled design; infinite if it is singular."""
+        return self._of_model(inference.condition)
+
+    # Uncertainty. NaN wherever the data does not determine the quantity.
+
+    @cached_property
+    def stderr(self) -> Array:
+        return self._export(self._errors)
+
+    @cached_property
+    def cov(self) -> Array:
+        self._require_errors()
+        return self._compute(lambda solved: inference.covariance(self._description, solved))
+
+    @cached_property
+    def tvalues(self) -> Array:
+        with self._computing():
+            return self._export(self._estimates / self._errors)
+
+    @cached_property
+    def pvalues(self) -> Array:
+        """Two-sided, for the hypothesis that the parameter is 0."""
+        with self._computing():
+            return self._export(self._t_tails(self._estimates / self._errors))
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Lower and upper limits on the last axis: `(*shape, parameters, 2)`."""
+        with self._computing() as backend:
+            reach = self._errors * inference.critical_value(self._description, self._solved, level)
+            limits = [self._estimates - reach, self._estimates + reach]
+            return self._export(backend.xp.stack(limits, axis=-1))
+
+    def t_test(self, c: Any, value: Any = 0.0) -> TTest:
+        """Test `c @ params == value`; each row of a two-dimensional `c` by itself."""
+        self._require_errors()
+        description, (matrix, values) = self._description, hypothesis_of(c, value, self.names)
+
+        def statistic(solved: Solved) -> Array:
+            rows, goal = (
+                backend.cast(backend.from_host(a)) for a in (np.atleast_2d(matrix), values)
+            )
+            vectors = inference.contrast_vectors(description.model, solved, rows)
+            whitened = inference.whiten(description.model, solved, vectors)
+            effect = solved.targets.params[..., description.model.first :] @ rows.mT - goal
+            return effect / inference.errors(description, solved, *whitened)
+
+        with self._computing() as backend:
+            t = self._in_blocks(statistic)
+            results = (t, self._t_tails(t))
+            return TTest(*(self._export(a if matrix.ndim == 2 else a[..., 0]) for a in results))
+
+    def f_test(self, C: Any, value: Any = 0.0) -> FTest:
+        """Test all the rows of `C @ params == value` together."""
+        self._require_errors()
+        description, solved = self._description, self._solved
+        matrix, values = echelon(*hypothesis_of(C, value, self.names))
+        with self._computing() as backend:
+            f = self._in_blocks(
+                lambda part: inference.f_statistic(description, part, matrix, values)
+            )
+            freedom = inference.positive(inference.dof(description.model, solved))
+            if solved.robust is not None and solved.robust.clusters is not None:
+                freedom = inference.positive(solved.robust.clusters - 1)
+            known = description.weighting == "sigma" and solved.robust is None
+            tail = backend.f_tail(f, len(matrix), None if known else freedom)
+            return FTest(self._export(f), self._export(tail))
+
+    # New rows.
+
+    def predict(self, X: Any, *, groups: Any = None) -> Array:
+        """Fitted values, `(*batch, m, *targets)`, for `X` of shape `(m, M)` or `(*batch, m, M)`.
+
+        Frames are matched by column name. With `groups`, each row is predicted by its own group.
+        """
+        with self._new_rows(X, groups) as rows:
+            return rows.export(rows.evaluate(fitted_values))
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        groups: Any = None,
+    ) -> tuple[Array, Array]:
+        """`(lower, upper)` for the mean response at `X`, or for a new `"observation"` there."""
+        self._require_errors()
+        require_choice("kind", kind, ("mean", "observation"))
+        with self._new_rows(X, groups, weights, sigma) as rows:
+            centre, reach = rows.evaluate(fitted_values), rows.reach(level, kind, weights, sigma)
+            return rows.export(centre - reach), rows.export(centre + reach)
+
+    # Plumbing.
+
+    @cached_property
+    def _solved(self) -> Solved:
+        with self._computing():
+            return solved_of(self._description, self._state)
+
+    @cached_property
+    def _errors(self) -> Array:
+        self._require_errors()
+        with self._computing():
+            return self._in_blocks(
+                lambda solved: inference.standard_errors(self._description, solved)
+            )
+
+    @property
+    def _estimates(self) -> Array:
+        return self._solved.targets.params[..., self._description.model.first :]
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._state.solution.targets.params)
+
+    @property
+    def _dtype(self) -> str | None:
+        return "float32" if self._description.single_precision else None
+
+    @contextmanager
+    def _computing(self) -> Iterator[Backend]:
+        backend, sample = self._backend, self._state.solution.targets.params
+        with backend.context_for(self._state, sample):
+            yield backend
+
+    @contextmanager
+    def _new_rows(self, X: Any, groups: Any, *others: Any) -> Iterator[NewRows]:
+        fit = self
+        if any_traced((X, *others)) and not any_traced(self._state):
+            fit = Fit(self._description, each(load("jax").put, self._state))
+        solved = solved_of(fit._description, fit._state)
+        with fit._backend.context_for((fit._state, X, *others), solved.targets.params):
+            batch = self.shape[: len(self.shape) - len(self._description.targets)]
+            yield NewRows(self._description, solved, batch, X, groups)
+
+    def _require_errors(self) -> None:
+        if self._description.penalised:
+            raise ValueError(
+                "A ridge fit has no standard errors, tests or intervals: they would ignore its "
+                "bias and mislead. Fit with ridge=0 to get them."
+            )
+
+    def _t_tails(self, statistic: Array) -> Array:
+        freedom = inference.reference_dof(self._description, self._solved)
+        return self._backend.t_tails(statistic, None if freedom is None else freedom[..., None])
+
+    def _in_blocks(self, function: Callable[[Solved], Array]) -> Array:
+        """`function` of a few designs at a time, since it may need a matrix for each."""
+        backend, solved = self._backend, self._solved
+        batch, designs, width = solved.targets.status.shape
+        step = backend.block_values // (self._description.model.size**2 + width)
+        if batch * designs <= step or backend.name == "jax":
+            return function(solved)
+
+        def of_sets(sets: Solved) -> Array:
+            return backend.join(
+                (function(sets.pick(cut, 1)) for cut in slices(designs, step)), designs, 1
+            )
+
+        return backend.join(
+            (of_sets(solved.pick(cut)) for cut in slices(batch, step // designs)), batch, 0
+        )
+
+    def _of_model(self, function: Callable[..., Array], dtype: str | None = None) -> Array:
+        return self._compute(lambda solved: function(self._description.model, solved), dtype)
+
+    def _compute(self, function: Callable[[Solved], Array], dtype: str | None = None) -> Array:
+        with self._computing():
+            return self._export(self._in_blocks(function), dtype)
+
+    def _parameters(self, terms: slice | int) -> Array:
+        with self._computing() as backend:
+            values = self._state.solution.targets.params[..., terms]
+            shape = self.shape if terms == 0 else (*self.shape, values.shape[-1])
+            return self._deliver(backend.xp.reshape(values, shape), self._dtype)
+
+    def _export(self, values: Array, dtype: str | None = None) -> Array:
+        """Values with the axes of `Solved` as the caller sees them."""
+        with self._computing() as backend:
+            xp, rest = backend.xp, values.shape[3:]
+            values = xp.broadcast_to(values, (*self._solved.targets.status.shape, *rest))
+            return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)
+
+    def _deliver(self, values: Array, dtype: str | None) -> Array:
+        origin: Origin = self._description.origin
+        if self._backend.name == "jax":  # such a state has been through a JAX transformation
+            origin = origin_of(values)
+        return _read_only(origin.export(values, dtype))
+
+
+def _read_only(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+@cache
+def _register_pytree() -> None:
+    from jax.tree_util import register_pytree_node
+
+    def flatten(fit: Fit) -> tuple[State, Description]:
+        state = fit._state
+        if fit._backend.name == "cupy":
+            state = each(Origin("jax").export, state)
+        return state, fit._description
+
+    register_pytree_node(Fit, flatten, lambda description, state: Fit(description, State(*state)))

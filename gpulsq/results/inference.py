@@ -1,0 +1,227 @@
+"""Statistics from the stored factor. Arrays have the axes of `Solved`."""
+
+import math
+
+import numpy as np
+
+from ..core.design import expansion, term_exponents, to_raw_powers
+from ..core.elimination import eliminate_rows
+from ..core.model import Model
+from ..core.numbers import diagonal, exponent_of, length, power_of_two, take, times_power_of_two
+from ..core.solution import unpack_factor
+from ..libraries import Array, backend_of
+from .state import Description, Solved
+
+
+def rank(model: Model, solved: Solved) -> Array:
+    """As floats; 0 for a problem without an answer."""
+    backend = backend_of(solved.designs.nobs)
+    fitted = backend.cast(fitted_terms(model, solved) & ~solved.designs.dependent)
+    return backend.xp.where(solved.answered, backend.xp.sum(fitted, axis=-1), 0.0)
+
+
+def fitted_terms(model: Model, solved: Solved) -> Array:
+    backend = backend_of(solved.designs.nobs)
+    degrees = backend.from_host(model.degrees)
+    fitted = degrees >= model.first
+    return fitted if solved.degree is None else fitted & (degrees <= solved.degree[..., None])
+
+
+def dof(model: Model, solved: Solved) -> Array:
+    xp = backend_of(solved.designs.nobs).xp
+    return xp.where(solved.answered, solved.designs.nobs - rank(model, solved), 0.0)
+
+
+def positive(values: Array) -> Array:
+    xp = backend_of(values).xp
+    return xp.where(values > 0, values, xp.nan)
+
+
+def sigma(model: Model, solved: Solved) -> Array:
+    xp = backend_of(solved.designs.nobs).xp
+    return solved.targets.residual / xp.sqrt(positive(dof(model, solved)))
+
+
+def unexplained(solved: Solved) -> Array:
+    """1 - r2"""
+    return (solved.targets.residual / positive(solved.targets.total)) ** 2
+
+
+def r2_adj(model: Model, solved: Solved) -> Array:
+    designs = solved.designs
+    free = designs.nobs - backend_of(designs.nobs).cast(designs.has_constant)
+    return 1 - unexplained(solved) * free / positive(dof(model, solved))
+
+
+def information(model: Model, solved: Solved, criterion: str) -> Array:
+    """The AIC or the BIC of a normal likelihood."""
+    xp, nobs = backend_of(solved.designs.nobs).xp, solved.designs.nobs
+    log_variance = 2 * xp.log(solved.targets.residual) - xp.log(nobs)
+    deviance = nobs * (log_variance + math.log(2 * math.pi) + 1) - solved.designs.log_weight
+    return deviance + rank(model, solved) * (2.0 if criterion == "aic" else xp.log(nobs))
+
+
+def condition(model: Model, solved: Solved) -> Array:
+    """Of the terms about the weighted mean, centred (with an intercept) and of unit length."""
+    designs = solved.designs
+    backend = backend_of(designs.nobs)
+    xp, identity = backend.xp, backend.xp.eye(model.size, dtype=designs.nobs.dtype)
+    regular = xp.all(solved.targets.status == 0, axis=2, keepdims=True)
+    fitted = fitted_terms(model, solved)[..., None] & regular[..., None, None]
+    factor = unpack_factor(model, designs.factor)
+    norms = length(xp.where(fitted, factor, identity).mT)
+    lower = backend.invert_lower(xp.where(fitted, factor, identity) / norms[..., None, :])
+    lower = lower * (xp.min(norms, axis=-1, keepdims=True) / norms)[..., None]
+    if model.intercept and model.degree > 1:
+        means = take(lower[..., 0], model.linear, -1) / lower[..., :1, 0]
+        lower = expansion(model, -means) @ lower
+    lower = lower[..., 1:, 1:]
+    lower = xp.where(fitted[..., 1:, :], lower / length(lower)[..., None], identity[1:, 1:])
+    values = xp.linalg.svdvals(lower)
+    cond = xp.where(regular, values[..., 0] / values[..., -1], xp.inf)
+    return xp.where(solved.answered, cond, xp.nan)
+
+
+def reference_dof(description: Description, solved: Solved) -> Array | None:
+    """For t tests and intervals; None where the normal distribution is used."""
+    if description.cov != "classical" or description.weighting == "sigma":
+        return None
+    return positive(dof(description.model, solved))
+
+
+def critical_value(description: Description, solved: Solved, level: float) -> Array:
+    from scipy.special import ndtri
+
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    freedom = reference_dof(description, solved)
+    if freedom is None:
+        return -float(ndtri((1 - level) / 2))
+    backend = backend_of(freedom)
+    freedom = backend.xp.where(freedom > 0, freedom, 1.0)  # those errors are NaN anyway
+    return backend.t_quantile(1 - level, freedom)[..., None]
+
+
+def whiten(model: Model, solved: Solved, vectors: Array) -> tuple[Array, Array]:
+    """Combinations (..., k, terms) of internal coefficients as vectors whose inner products are
+    their covariances at unit variance; and whether the data determines each."""
+    xp, designs = backend_of(vectors).xp, solved.designs
+    products = vectors @ unpack_factor(model, designs.factor).mT
+    dependent = designs.dependent[..., None, :]
+    whitened = xp.where(dependent, 0.0, products)
+    null = xp.max(xp.where(dependent, xp.abs(products), 0.0), axis=-1)
+    return whitened, null <= 2 * xp.sum(xp.abs(whitened), axis=-1)
+
+
+def unit_variance_scale(description: Description, solved: Solved) -> Array:
+    """The standard deviation of a row of weight 1, as far as it scales the errors."""
+    xp, model = backend_of(solved.designs.nobs).xp, description.model
+    if description.cov == "classical":
+        known = description.weighting == "sigma"
+        return (
+            xp.where(solved.answered, 1.0 + 0 * solved.designs.nobs, xp.nan)
+            if known
+            else sigma(model, solved)
+        )
+    assert solved.robust is not None
+    nobs, freedom = solved.designs.nobs, positive(dof(model, solved))
+    correction = nobs / freedom if description.cov == "HC1" else freedom / freedom
+    if (clusters := solved.robust.clusters) is not None:
+        correction = clusters / positive(clusters - 1) * (nobs - 1) / freedom
+    return solved.targets.residual * xp.sqrt(correction)
+
+
+def directions(whitened: Array) -> tuple[Array, Array]:
+    """Unit vectors and lengths."""
+    lengths = length(whitened)
+    return whitened / backend_of(lengths).xp.where(lengths > 0, lengths, 1.0)[..., None], lengths
+
+
+def errors(description: Description, solved: Solved, whitened: Array, determined: Array) -> Array:
+    """The standard errors of whitened combinations: (..., k)."""
+    xp = backend_of(whitened).xp
+    unit, lengths = directions(whitened)
+    if solved.robust is not None:
+        lengths = lengths * xp.sqrt(xp.abs(xp.vecdot(unit @ solved.robust.meat, unit)))
+    scale = unit_variance_scale(description, solved)[..., None]
+    return xp.where(determined, lengths * scale, xp.nan)
+
+
+def parameter_vectors(model: Model, solved: Solved) -> tuple[Array, Array]:
+    """Each parameter as a combination of the internal coefficients, over 2**exponent."""
+    designs = solved.designs
+    vectors = to_raw_powers(model, designs.shift, designs.exponent, extended=False).mT
+    return vectors[..., model.first :, :], term_exponents(model, designs.exponent)[
+        ..., model.first :
+    ]
+
+
+def standard_errors(description: Description, solved: Solved) -> Array:
+    model, xp = description.model, backend_of(solved.designs.nobs).xp
+    vectors, exponent = parameter_vectors(model, solved)
+    whitened, determined = whiten(model, solved, vectors)
+    result = times_power_of_two(errors(description, solved, whitened, determined), -exponent)
+    if solved.robust is not None:
+        return result
+    exact = solved.designs.unit_error[..., model.first :]
+    scale = unit_variance_scale(description, solved)[..., None]
+    return xp.where((exact > 0) & determined, exact * scale, result)
+
+
+def correlations(solved: Solved, whitened: Array) -> Array:
+    xp, unit = backend_of(whitened).xp, directions(whitened)[0]
+    products = unit @ unit.mT if solved.robust is None else unit @ solved.robust.meat @ unit.mT
+    squares = diagonal(products)
+    roots = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+    return products / roots[..., None] / roots[..., None, :]
+
+
+def covariance(description: Description, solved: Solved) -> Array:
+    model, stderr = description.model, standard_errors(description, solved)
+    whitened, _ = whiten(model, solved, parameter_vectors(model, solved)[0])
+    return correlations(solved, whitened) * stderr[..., None] * stderr[..., None, :]
+
+
+def contrast_vectors(model: Model, solved: Solved, contrasts: Array) -> Array:
+    vectors, exponent = parameter_vectors(model, solved)
+    return times_power_of_two(contrasts, -exponent[..., None, :]) @ vectors
+
+
+def f_statistic(
+    description: Description, solved: Solved, contrasts: np.ndarray, values: np.ndarray
+) -> Array:
+    """For `contrasts @ params == values`, with independent contrasts in row echelon form."""
+    model, backend = description.model, backend_of(solved.designs.nobs)
+    xp, targets = backend.xp, solved.targets
+    # From the highest term down, so that the huge powers of the shift cancel exactly.
+    contrasts, values = (
+        backend.cast(backend.from_host(a[::-1].copy())) for a in (contrasts, values)
+    )
+    if model.intercept:
+        values = values - contrasts[:, 0] * targets.level[..., None]
+    vectors, mixing = _orthonormal(contrast_vectors(model, solved, contrasts))
+    effects = vectors @ targets.internal[..., None] - mixing @ values[..., None]
+    whitened, determined = whiten(model, solved, vectors)
+    whitened, mixing = _orthonormal(whitened)
+    scores = (mixing @ effects)[..., 0] / errors(description, solved, whitened, determined)
+    if solved.robust is not None:
+        lower = backend.cholesky(correlations(solved, whitened))
+        regular = xp.all(diagonal(lower) > 1e-7, axis=-1)[..., None]
+        lower = xp.where(regular[..., None], lower, xp.eye(contrasts.shape[0], dtype=lower.dtype))
+        scores = xp.where(
+            regular, (backend.invert_lower(lower) @ scores[..., None])[..., 0], xp.nan
+        )
+    return xp.vecdot(scores, scores) / contrasts.shape[0]
+
+
+def _orthonormal(vectors: Array) -> tuple[Array, Array]:
+    """Orthonormal rows that span `vectors`, and the matrices that make them from those."""
+    xp, (*batch, count, size) = backend_of(vectors).xp, vectors.shape
+    scale = power_of_two(-exponent_of(length(vectors)))
+    flat = xp.reshape(vectors * scale[..., None], (-1, count, size)).mT
+    eliminated, _ = eliminate_rows(flat, flat[..., :0], 0, lambda rows: 0.0 * rows[..., 0])
+    roots = xp.sqrt(eliminated.pivots)[..., None]
+    rows = xp.reshape(eliminated.vectors / roots, vectors.shape)
+    return rows, xp.reshape(eliminated.combinations / roots, (*batch, count, count)) * scale[
+        ..., None, :
+    ]

@@ -1,0 +1,100 @@
+"""The rows passed to `predict` or `interval`, matched with a fit's features and problems."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core.data import numbers_of
+from ..core.numbers import rounded
+from ..inputs.labels import grouping_of, positions_of
+from ..inputs.regular import features_of, whole_array
+from ..inputs.shapes import split_x, weight_layout
+from ..libraries import Array, backend_of
+from ..libraries.origin import origin_of
+from . import inference
+from .prediction import Evaluate, at_rows
+from .state import Description, Solved
+
+
+class NewRows:
+    def __init__(
+        self, description: Description, solved: Solved, batch: tuple[int, ...], X: Any, groups: Any
+    ) -> None:
+        self.description, self.solved, self.batch = description, solved, batch
+        self.backend = backend_of(solved.designs.nobs)
+        features = features_of(X).named(
+            description.feature_names, description.model.features, "the fit"
+        )
+        own_batch, self.rows, _ = split_x(features.shape)
+        if own_batch not in ((), batch) or (own_batch and groups is not None):
+            allowed = f" or (*{batch}, m, M)" if batch and groups is None else ""
+            raise ValueError(
+                f"X has shape {features.shape}; for this fit it must be (m, M){allowed}."
+            )
+        self.parts, self.origin = features.parts, origin_of(X, *features.parts)
+        self.groups: np.ndarray | None = None
+        if groups is not None:
+            if description.groups is None:
+                raise ValueError("groups= is only for the result of fit_groups.")
+            wanted = grouping_of(groups, "groups", self.rows, {"X": features.row_labels}, None)
+            known = positions_of(wanted, description.groups.values, description.groups.names)
+            self.groups, self.batch = known[wanted.codes(self.rows)], ()
+
+    def evaluate(self, function: Evaluate) -> Array:
+        """(batch, rows, targets)"""
+        budget = 1 << 62 if self.backend.name == "jax" else self.backend.block_values // 4
+        return at_rows(
+            function, self.description.model, self.solved, self.parts, self.groups, budget
+        )
+
+    def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
+        """Half the width of the intervals."""
+        description, model, xp = self.description, self.description.model, self.backend.xp
+
+        def of_mean(solved: Solved, terms: Array) -> Array:
+            errors = inference.errors(description, solved, *inference.whiten(model, solved, terms))
+            return errors * inference.critical_value(description, solved, level)
+
+        def of_noise(solved: Solved, terms: Array) -> Array:
+            noise = inference.sigma(model, solved)[..., None]
+            noise = xp.ones_like(noise) if description.weighting == "sigma" else noise
+            reach = noise * inference.critical_value(description, solved, level)
+            return xp.broadcast_to(reach, (*reach.shape[:3], terms.shape[-2]))
+
+        if kind == "mean":
+            return self.evaluate(of_mean)
+        relative = self._relative_noise(weights, sigma)
+        return xp.hypot(self.evaluate(of_mean), self.evaluate(of_noise) * relative)
+
+    def export(self, values: Array) -> Array:
+        values = self.backend.xp.reshape(
+            values, (*self.batch, self.rows, *self.description.targets)
+        )
+        return self.origin.export(values, "float32" if self.description.single_precision else None)
+
+    def _relative_noise(self, weights: Any, sigma: Any) -> Any:
+        """The standard deviation of each new observation, over that of a row of weight 1."""
+        needed, xp = self.description.weighting, self.backend.xp
+        name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
+        if value is None and needed is None:
+            return 1.0
+        if (
+            value is None
+            or name != (needed or "weights")
+            or (weights is not None and name == "sigma")
+        ):
+            raise ValueError(
+                f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so an "
+                f"observation interval takes the new points' {needed or 'weights'}=, and only that."
+            )
+        given, targets = whole_array(value, name)[0], self.description.targets
+        layout = weight_layout(name, given.shape, self.batch, self.rows, targets)
+        sizes = (math.prod(self.batch), self.rows, math.prod(targets))
+        given = rounded(numbers_of(given, self.backend))
+        given = xp.reshape(
+            given, tuple(n if on else 1 for n, on in zip(sizes, layout, strict=True))
+        )
+        if self.backend.name != "jax" and xp.any(given < 0):
+            raise ValueError(f"{name} must not be negative.")
+        return given if name == "sigma" else 1 / xp.sqrt(given)

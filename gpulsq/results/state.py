@@ -1,0 +1,84 @@
+"""What a `Fit` holds: arrays, and a fixed description of what they mean."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.model import Model
+from ..core.numbers import each, take
+from ..core.solution import Designs, Solution, Status, Targets
+from ..engine.second_pass import Robust
+from ..libraries import Array, backend_of
+from ..libraries.origin import Origin
+
+
+class Labels:
+    """The labels of a grouped fit. Compared by identity, as JAX needs of static data."""
+
+    def __init__(self, values: np.ndarray, names: tuple[str | None, ...]) -> None:
+        self.values, self.names = values, names
+
+
+@dataclass(frozen=True)
+class Description:
+    model: Model
+    batch: tuple[int, ...]
+    targets: tuple[int, ...]
+    feature_names: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None
+    single_precision: bool
+    backend: str
+    engine: str
+    cov: str  # "classical", "HC0" to "HC3", "HAC(lags)" or "cluster"
+    weighting: str | None  # "weights", "sigma" or None
+    penalised: bool
+    origin: Origin = field(default_factory=Origin)
+    groups: Labels | None = None
+
+
+class State(NamedTuple):
+    """The leaves of the pytree. `jax.vmap` puts more axes in front of them."""
+
+    solution: Solution
+    method: Any  # an index into METHODS
+    robust: Robust | None = None
+    degree: Array | None = None  # (designs, targets), where each problem has its own
+
+
+class Solved(NamedTuple):
+    """A state with axes (batch, designs of each, targets of each, ...) on every array.
+
+    One of the last two has length 1, and together they count the targets. Arrays of `designs`
+    have length 1 on the third axis, so everything broadcasts.
+    """
+
+    designs: Designs
+    targets: Targets
+    robust: Robust | None
+    degree: Array | None
+
+    def pick(self, index: np.ndarray | slice, axis: int = 0) -> "Solved":
+        return take(self, index, axis)
+
+    @property
+    def answered(self) -> Array:
+        return self.targets.status < Status.TOO_FEW_ROWS.value
+
+
+def solved_of(description: Description, state: State) -> Solved:
+    designs, targets = state.solution
+    *mapped, _, width = targets.status.shape
+    batch = (*mapped, *description.batch)
+    shape = (math.prod(batch), math.prod(description.targets) // width)
+
+    def regular(tree: Any, axes: int, count: int) -> Any:
+        def reshape(array: Array) -> Array:
+            rest = array.shape[len(mapped) + axes :]
+            return backend_of(array).xp.reshape(array, (*shape, count, *rest))
+
+        return each(reshape, tree)
+
+    by_target = (regular(tree, 2, width) for tree in (targets, state.robust, state.degree))
+    return Solved(regular(designs, 1, 1), *by_target)
