@@ -13,7 +13,7 @@ from ..engine.solver import METHODS
 from ..inputs.options import require_choice
 from ..libraries import Array, Backend, any_traced, backend_of, load, to_host
 from ..libraries.origin import Origin, origin_of
-from . import inference
+from . import display, export, inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
 from .new_rows import NewRows
 from .prediction import fitted_values
@@ -247,6 +247,33 @@ class Fit:
         with self._new_rows(X, groups, weights, sigma) as rows:
             centre, reach = rows.evaluate(fitted_values), rows.reach(level, kind, weights, sigma)
             return rows.export(centre - reach), rows.export(centre + reach)
+
+    # Display.
+
+    def summary(self) -> "display.Summary":
+        """A readable table; for many problems, counts by status and the spread of each parameter."""
+        return display.summary(self, self._description)
+
+    def to_frame(self, library: str | None = None) -> Any:
+        """A tidy `"pandas"`, `"polars"` or `"pyarrow"` frame: a row for each parameter of a single
+        problem, or for each of many problems."""
+        return export.to_frame(self, self._description, library)
+
+    def to_polynomial(self) -> Any:
+        """A `numpy.polynomial.Polynomial` of a fit with one feature, in its scaled domain."""
+        return export.to_polynomial(self._description, self._solved, self.shape)
+
+    def plot(self, X: Any, y: Any, **options: Any) -> Any:
+        """Data, curve, band and residuals, with matplotlib."""
+        from .plot import plot
+
+        return plot(self, self._description, X, y, **options)
+
+    def __repr__(self) -> str:
+        return display.short(self, self._description)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     # Plumbing.
 

@@ -6,6 +6,7 @@ import numba
 
 from ...core.solution import REDO
 from ..scalar import INTERNAL, INVERSE, RAW, row_start, solve_design, solve_target, where
+from ..sources import digest
 from .job import (
     DESIGN,
     FIRST_TARGET,
@@ -22,7 +23,11 @@ from .lanes import LANES, multiply_add
 from .memory import advance, bytes_at, floats_at, integers_at, lanes_in
 from .tiles import compiled, fill_tile, locate, longest, sample_shift, shape_in, sum_rows
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+
+def kernel(function: Any) -> Any:
+    # Numba's cache watches only this file, so the name carries the rest of what is compiled in.
+    function.__qualname__ += "_" + digest("kernels/cpu/*.py")
+    return numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""A fit as another library's object."""

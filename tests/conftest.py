@@ -1,0 +1,43 @@
+import contextlib
+import os
+
+import pytest
+import standin
+from harness import ROUTES
+from hypothesis import settings
+
+import gpulsq
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+settings.load_profile("seeded")
+
+# Several host devices let sharding be tested without an accelerator.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(scope="session")
+def has_gpu():
+    return gpulsq.backends()["cupy"].usable
+
+
+@pytest.fixture
+def cupy(has_gpu):
+    """CuPy on a GPU; without one, the stand-in, which runs the kernels' Python bodies."""
+    if has_gpu:
+        import cupy
+
+        yield cupy
+    else:
+        with standin.installed() as fake:
+            yield fake
+
+
+@pytest.fixture(params=ROUTES, ids=str)
+def route(request):
+    """Every backend and engine. Narrow it with `parametrize("route", [...], indirect=True)`."""
+    with contextlib.ExitStack() as stack:
+        if request.param.library == "cupy":
+            request.getfixturevalue("cupy")
+        stack.enter_context(request.param.context())
+        yield request.param

@@ -1,0 +1,58 @@
+"""One way to run a case on every backend and engine, and to read the answer as NumPy arrays."""
+
+import contextlib
+import importlib
+from dataclasses import dataclass
+
+import numpy as np
+
+import gpulsq
+from gpulsq.libraries import to_host
+
+LIBRARIES = {"numpy": "numpy", "jax": "jax.numpy", "strict": "array_api_strict", "cupy": "cupy"}
+
+
+@dataclass(frozen=True)
+class Route:
+    library: str
+    engine: str
+    jitted: bool = False
+
+    def __str__(self):
+        return f"{self.library}-{'jit' if self.jitted else self.engine}"
+
+    def context(self):
+        if self.library == "jax":
+            return importlib.import_module("jax").enable_x64(True)
+        return contextlib.nullcontext()
+
+    def array(self, values):
+        return importlib.import_module(LIBRARIES[self.library]).asarray(np.asarray(values))
+
+    def fit(self, X, y, **options):
+        """`gpulsq.fit` on this route's own arrays."""
+        given = {name: options.pop(name) for name in {"weights", "sigma"} & options.keys()}
+        arrays = {name: self.array(value) for name, value in given.items() if value is not None}
+
+        def call(X, y, arrays):
+            return gpulsq.fit(X, y, engine=self.engine, **arrays, **options)
+
+        if self.jitted:
+            call = importlib.import_module("jax").jit(call)
+        return call(self.array(X), self.array(y), arrays)
+
+
+ROUTES = [
+    Route("numpy", "array"),
+    Route("numpy", "kernel"),
+    Route("jax", "array"),
+    Route("jax", "kernel"),
+    Route("jax", "array", jitted=True),
+    Route("strict", "array"),
+    Route("cupy", "array"),
+    Route("cupy", "kernel"),
+]
+
+
+def host(array):
+    return np.asarray(to_host(array))
