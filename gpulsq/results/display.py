@@ -1,1 +1,175 @@
-"""Text and HTML tables of a fit."""
+"""What the `repr` and the summary of a fit say."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core.solution import Status
+from . import inference
+from .export import parameter_columns
+from .problems import has_values, keys_of, on_host, one_problem
+from .state import Description
+from .tables import Block, Summary, Table, printable
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+MOST_TERMS = 100
+MOST_TERMS_IN_A_LINE = 6
+MOST_PROBLEMS_LISTED = 12
+MOST_PROBLEMS_SORTED = 100_000
+PERCENTILES = (5, 25, 50, 75, 95)
+
+STATUS_NOTES = {
+    Status.RANK_DEFICIENT: "RANK_DEFICIENT: the data does not determine every parameter, and "
+    "this is one of many solutions.",
+    Status.TOO_FEW_ROWS: "TOO_FEW_ROWS: fewer usable rows than min_rows, so there is no answer.",
+    Status.NOT_FINITE: "NOT_FINITE: the data holds NaN or infinity, so there is no answer.",
+}
+
+
+def short(fit: "Fit", description: Description) -> str:
+    if not has_values(fit):
+        return f"<Fit of {_count(len(fit.names), 'parameter')}, traced or without values>"
+    if fit.shape:
+        counts = ", ".join(f"{count:,} {status.name}" for status, count in _tally(fit).items())
+        return f"<Fit of {_problems(fit)}, {_count(len(fit.names), 'parameter')} each: {counts}>"
+    one = one_problem(fit, 0)
+    terms = _fitted_terms(one)
+    shown = [f"{printable(one.names[t])}={one.params[t]:.6g}" for t in terms[:MOST_TERMS_IN_A_LINE]]
+    listed = ", ".join(shown) + ", ..." * (len(terms) > len(shown))
+    outcome = f"r2={_share(one.r2)}" if one.status == Status.OK else Status(one.status).name
+    return f"<Fit of {_count(one.nobs, 'row')}: {listed}; {outcome}>"
+
+
+def summary(fit: "Fit", description: Description) -> Summary:
+    if not has_values(fit):
+        return Summary(short(fit, description))
+    if fit.shape:
+        title, blocks = f"Least-squares fits of {_problems(fit)}", _many(fit, description)
+    else:
+        title, blocks = "Least-squares fit", _single(one_problem(fit, 0), description)
+        title += "".join(f" of {printable(name)}" for name in description.target_names or ())
+    notes = [STATUS_NOTES[status] for status in _tally(fit) if status != Status.OK]
+    if description.penalised:
+        notes.append("Ridge: standard errors and tests would mislead, so there are none.")
+    notes.append(f"method {fit.method}, backend {fit.backend}, engine {fit.engine}")
+    return Summary(f"{title}\n{_model(fit, description)}", *blocks, "\n".join(notes))
+
+
+def _single(one: "Fit", description: Description) -> Iterator[Block]:
+    columns, terms = parameter_columns(one, description), _fitted_terms(one)
+    letter = "z" if inference.reference_dof(description, one._solved) is None else "t"
+    layouts = {
+        "estimate": ("estimate", ".6g"),
+        "stderr": ("stderr", ".4g"),
+        "statistic": (letter, ".4g"),
+        "pvalue": (f"P>|{letter}|", ".3g"),
+        "lower": ("2.5%", ".6g"),
+        "upper": ("97.5%", ".6g"),
+    }
+    rows = [
+        [one.names[term], *(format(columns[name][term], layouts[name][1]) for name in columns)]
+        for term in terms[:MOST_TERMS]
+    ]
+    yield Table(["term", *(layouts[name][0] for name in columns)], rows)
+    yield from _terms_left_out(len(terms))
+    counts = {name: f"{getattr(one, name):,}" for name in ("nobs", "dof", "rank")}
+    quality = {"r2": _share(one.r2), "rss": f"{one.rss:.6g}"}
+    if not description.penalised:  # these count every parameter as free, which ridge's are not
+        quality |= {"r2_adj": _share(one.r2_adj), "sigma": f"{one.sigma:.4g}"}
+        quality |= {"aic": f"{one.aic:.6g}", "bic": f"{one.bic:.6g}"}
+    facts = {"status": Status(one.status).name} | counts | quality
+    yield Table(list(facts), [list(facts.values())])
+
+
+def _many(fit: "Fit", description: Description) -> Iterator[Block]:
+    count = math.prod(fit.shape)
+    rows = [[status.name, f"{n:,}", f"{n / count:.1%}"] for status, n in _tally(fit).items()]
+    yield Table(["status", "problems", "share"], rows)
+    params = on_host(fit.params).reshape(count, -1)
+    columns = list(zip(fit.names[:MOST_TERMS], params.T, strict=False))
+    extra = ["degree"] * (fit._state.degree is not None) + ["nobs", "r2"]
+    columns += [(name, on_host(getattr(fit, name)).ravel()) for name in extra]
+    status = on_host(fit.status).ravel()
+    if count <= MOST_PROBLEMS_LISTED and len(fit.names) <= MOST_TERMS_IN_A_LINE:
+        keys = keys_of(description, fit.shape, np.arange(count))
+        cells = [list(map(str, labels)) for _, labels in keys]
+        cells += [list(map(_number, values)) for _, values in columns]
+        cells += [[Status(code).name for code in status]]
+        header = [name for name, _ in keys + columns]
+        yield Table([*header, "status"], list(zip(*cells, strict=True)), len(keys))
+    elif (solved := np.flatnonzero(status == Status.OK)).size:
+        yield from _spread(columns, solved)
+        yield from _terms_left_out(len(fit.names))
+
+
+def _spread(columns: list[tuple[str, np.ndarray]], solved: np.ndarray) -> Iterator[Block]:
+    among = f"the {_count(len(solved), 'problem')} with status OK"
+    if len(solved) > MOST_PROBLEMS_SORTED:
+        among = f"a random {MOST_PROBLEMS_SORTED:,} of {among}"
+        solved = np.sort(np.random.default_rng(0).choice(solved, MOST_PROBLEMS_SORTED, False))
+
+    def percentiles(values: np.ndarray) -> Any:
+        values = values[~np.isnan(values)]
+        if not values.size:
+            return [math.nan] * len(PERCENTILES)
+        return np.percentile(values, PERCENTILES, method="nearest")
+
+    yield f"Percentiles over {among}; to_frame() lists every problem."
+    rows = [[name, *map(_number, percentiles(values[solved]))] for name, values in columns]
+    yield Table(["", *(f"{percent}%" for percent in PERCENTILES)], rows)
+
+
+def _model(fit: "Fit", description: Description) -> str:
+    model, degree = description.model, f"degree {description.model.degree}"
+    if fit._state.degree is not None:
+        chosen = "degree" if fit.shape else f"degree {on_host(fit.degree)}"
+        degree = f"{chosen} chosen from 1 to {model.degree}"
+    traits = {
+        "interactions": model.interactions,
+        "no intercept": not model.intercept,
+        "weighted": description.weighting == "weights",
+        "known sigma": description.weighting == "sigma",
+        "ridge": description.penalised,
+        f"{description.cov} errors": not description.penalised,
+    }
+    return ", ".join([_count(model.features, "feature"), degree, *filter(traits.get, traits)])
+
+
+def _fitted_terms(one: "Fit") -> np.ndarray:
+    """The positions in `params`, without those that `select_degree` padded."""
+    model = one._description.model
+    return np.flatnonzero(model.degrees[model.first :] <= one.degree)
+
+
+def _terms_left_out(terms: int) -> Iterator[str]:
+    if terms > MOST_TERMS:
+        yield f"... and {_count(terms - MOST_TERMS, 'more term')}; to_frame() has them all."
+
+
+def _tally(fit: "Fit") -> dict[Status, int]:
+    counts = np.bincount(on_host(fit.status).ravel())
+    return {Status(code): int(count) for code, count in enumerate(counts) if count}
+
+
+def _problems(fit: "Fit") -> str:
+    if fit.groups is not None and len(fit.shape) == 1:
+        return _count(fit.shape[0], "group")
+    return _count(math.prod(fit.shape), "problem") + f" in shape {fit.shape}" * (len(fit.shape) > 1)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * int(number != 1)
+
+
+def _number(value: Any) -> str:
+    return f"{value:,}" if isinstance(value, np.integer) else f"{value:.6g}"
+
+
+def _share(r2: float) -> str:
+    """With enough digits to tell a close fit from an exact one."""
+    nines = int(-math.log10(1 - r2)) if 0 < r2 < 1 else 0
+    return f"{r2:.{min(max(nines + 2, 4), 15)}g}"
