@@ -1,5 +1,8 @@
 """Fast, accurate linear least squares on NumPy, CuPy and JAX."""
 
+from importlib import import_module
+from types import ModuleType
+
 from .core.solution import Status
 from .fitting.degree import select_degree
 from .fitting.fit import fit
@@ -24,3 +27,10 @@ __all__ = [
     "fit_rolling",
     "select_degree",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The adapters, which import their libraries, load on first use."""
+    if name in ("sklearn", "xarray"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -31,7 +31,9 @@ def exact(X, y, *, degree=1, interactions=False, intercept=True, weights=None, r
         fitted = [mp.fdot(params, row) for row in zip(*columns, strict=True)]
         rss = mp.fsum(w * (v - f) ** 2 for w, v, f in zip(weights, y, fitted, strict=True))
         dof = sum(w != 0 for w in weights) - len(terms)
-        stderr = [mp.sqrt(rss / dof * inverse[i, i]) if dof else mp.nan for i in range(len(terms))]
+        stderr = [
+            mp.sqrt(rss / dof * inverse[i, i]) if dof > 0 else mp.nan for i in range(len(terms))
+        ]
         return SimpleNamespace(
             params=np.array(list(params), float),
             stderr=np.array(stderr, float),

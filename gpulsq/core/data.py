@@ -13,7 +13,7 @@ EVERYTHING = slice(None)
 NOT_A_TIME = np.iinfo(np.int64).min
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "ps": 1e12, "fs": 1e15, "as": 1e18}
 NATIVE_DTYPES = frozenset(
-    map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "?"])
+    map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"])
 ) | {np.dtype(f"{kind}8[{unit}]") for kind in "mM" for unit in TICKS_PER_SECOND}
 
 
@@ -105,6 +105,8 @@ def native(part: Any) -> Array:
     if kind in "mM":
         unit = np.datetime_data(part.dtype)[0]
         values = values.astype(f"{kind}8[{unit if unit in TICKS_PER_SECOND else 's'}]")
+    elif kind in "iu" and not np.ma.is_masked(part):
+        values = values.astype(part.dtype.newbyteorder("="))
     elif kind in "iu" and part.dtype.itemsize == 8 and values.max() <= -(NOT_A_TIME + 1):
         values = values.astype("i8").view("m8[s]")  # integers that can be missing
     else:
@@ -133,14 +135,16 @@ def side_by_side(blocks: Iterator[Any], backend: Backend) -> Number:
 
 
 def _host_numbers(block: Any) -> Number:
-    if type(block) is np.ndarray and block.dtype.kind == "u" and block.dtype.itemsize == 8:
-        return _split_integers(block, NUMPY)
     block = native(block)
     if block.dtype.kind in "mM":
         ticks = block.view("i8")
         seconds = _split_integers(ticks, NUMPY) / TICKS_PER_SECOND[np.datetime_data(block.dtype)[0]]
         return Doubled(np.where(ticks == NOT_A_TIME, np.nan, seconds.high), seconds.low)
-    if block.dtype == np.int64 and block.size and max(block.max(), -int(block.min())) > 2**53:
+    if (
+        block.dtype in (np.int64, np.uint64)
+        and block.size
+        and max(block.max(), -int(block.min())) > 2**53
+    ):
         return _split_integers(block, NUMPY)
     return block
 

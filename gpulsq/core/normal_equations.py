@@ -134,12 +134,23 @@ def attempt(task: Task, summary: Summary) -> Solution:
     if task.method == "auto":
         stands = _meets_promise(task, basis, sums, factored, internal, raw, rss, tss, saturated)
     else:
-        clear = factored.sound & estimate.factor_suffices(factored.kappa, factored.rounding)
-        stands = clear[:, None] & estimate.in_range(sums.squares)
+        stands = _factor_stands(task, factored)[:, None] & estimate.in_range(sums.squares)
     finite = estimate.is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares)
+    if not xp.all(stands):  # a constant target has nothing to get wrong
+        constant = xp.sum(xp.abs(sums.cross), axis=1) + sums.squares == 0
+        stands = stands | (constant & _factor_stands(task, factored)[:, None])
     status = xp.astype(~stands, xp.int8) * REDO
     answer = Scaled(internal, raw, factored.factor, rss, tss, factored.has_constant, finite, status)
     return in_user_units(task, basis, sums.tally, answer)
+
+
+def _factor_stands(task: Task, factored: Factored) -> Array:
+    kappa, rounding = factored.kappa, factored.rounding
+    if task.method != "auto":
+        return factored.sound & estimate.factor_suffices(kappa, rounding)
+    return factored.sound & estimate.factor_stands(
+        estimate.PLAIN_ERROR, kappa, rounding, task.model.degree
+    )
 
 
 def _meets_promise(
@@ -163,9 +174,7 @@ def _meets_promise(
     magnitudes = xp.abs(factored.to_raw)
     response = (factored.factor.mT @ factored.factor) * norms
     response = xp.sqrt(xp.vecdot(response, response))[:, None, :] @ magnitudes
-    stands = factored.sound[:, None] & estimate.factor_stands(
-        error, kappa, factored.rounding[:, None], model.degree
-    )
+    stands = _factor_stands(task, factored)[:, None]
     if task.last_digits and float(sums.tally[0, USABLE]) <= estimate.LAST_DIGITS_ROWS:
         tolerance = estimate.LAST_DIGITS
         if basis.spread is not None:

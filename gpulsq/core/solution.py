@@ -49,7 +49,7 @@ class Designs(NamedTuple):
     exponent: Array  # (designs, features), int32: u = (x - shift) / 2**exponent
     factor: Array  # (designs, terms * (terms + 1) // 2)
     dependent: Array  # (designs, terms), bool
-    unit_error: Array  # (designs, terms): stderr / sigma to the last digit, or 0 if not computed
+    unit_error: Array  # (designs, terms): stderr / sigma of scaled powers, or 0 if not stored
     nobs: Array  # (designs,)
     log_weight: Array  # (designs,)
     has_constant: Array  # (designs,), bool: whether the terms span the constant
@@ -104,7 +104,7 @@ def in_user_units(task: Task, basis: Basis, tally: Array, answer: Scaled) -> Sol
         internal = times_power_of_two(internal, y)
         raw = times_power_of_two(raw, y - terms[:, None, :])
         factor = times_power_of_two(factor, -root)
-        unit_error = times_power_of_two(unit_error, -terms - root)
+        unit_error = times_power_of_two(unit_error, -root)
         residual, total = (times_power_of_two(s, exponents.y + root) for s in (residual, total))
     constant = rounded(raw[..., :1] + basis.level[..., None])
     params = xp.concat([constant, rounded(raw)[..., 1:]], axis=-1)

@@ -28,15 +28,28 @@ from .rank_warning import warn_if_deficient
 PROBLEM_COST = 64  # what solving one more problem costs the array engine, in values read
 
 
+def solve_inputs(options: Options, inputs: Inputs) -> tuple[Description, State]:
+    """All of `fit` but the warning."""
+    task, estimator = task_of(options, inputs), estimator_of(options, inputs)
+    batch, _, targets = inputs.data.y.shape
+    with solver_for(options, inputs, task, batch * targets) as solver:
+        state = solve_with_errors(solver, Problems(inputs.data, targets_differ(inputs)), estimator)
+    return description_of(options, inputs, task, solver.choice.name, solver.choice.engine), state
+
+
 def task_of(
-    options: Options, inputs: Inputs, min_rows: int | None = None, capped: bool = True
+    options: Options,
+    inputs: Inputs,
+    min_rows: int | None = None,
+    capped: bool = True,
+    single_set: bool = False,
 ) -> Task:
     """`min_rows` is the caller's default, if that is not the number of parameters."""
     data = inputs.data
     model = options.model(data.features)
     parameters = model.size - model.first
     default = min_rows or (parameters if options.penalty is None else 1)
-    single = capped and data.y.shape[0] == data.y.shape[2] == 1
+    single = (capped or single_set) and data.y.shape[0] == data.y.shape[2] == 1
     return Task(
         model,
         rounding_of(data.x),
@@ -84,11 +97,10 @@ def estimator_of(options: Options, inputs: Inputs) -> Any:
     """`cov` as `second_pass.robust` takes it, or None for classical errors."""
     rows = inputs.data.y.shape[1]
     if isinstance(options.cov, Cluster):
-        return grouping_of(
-            options.cov.labels, "The cluster labels", rows, inputs.row_labels, None
-        ).codes(rows)
-    if isinstance(options.cov, HAC) and options.cov.lags >= rows:
-        raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {options.cov.lags}.")
+        labels = options.cov.labels
+        return grouping_of(labels, "Cluster.labels", rows, inputs.row_labels, None).codes(rows)
+    if isinstance(options.cov, HAC):
+        options.cov.require_rows(rows)
     return None if options.cov == "classical" else options.cov
 
 
@@ -107,7 +119,7 @@ def state_of(solver: Solver, solution: Solution, **others: Any) -> State:
 def description_of(
     options: Options, inputs: Inputs, task: Task, backend: str, engine: str, **changes: Any
 ) -> Description:
-    cov, data = options.cov, inputs.data
+    data = inputs.data
     fields = {
         "model": task.model,
         "batch": inputs.batch,
@@ -115,11 +127,7 @@ def description_of(
         "feature_names": inputs.features.names,
         "target_names": inputs.target_names,
         "single_precision": task.model.degree == 1 and inputs.is_single_precision,
-        "cov": cov
-        if isinstance(cov, str)
-        else f"HAC({cov.lags})"
-        if isinstance(cov, HAC)
-        else "cluster",
+        "cov": str(options.cov),
         "weighting": None if data.given is None else "sigma" if data.sigma else "weights",
         "penalised": task.ridge is not None,
         "origin": inputs.origin,

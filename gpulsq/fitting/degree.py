@@ -52,7 +52,7 @@ def select_degree(
     require_choice("criterion", criterion, ("aic", "bic", "loo"))
     if "degree" in options:
         raise TypeError("select_degree chooses the degree; give only max_degree.")
-    settings = Options(degree=max_degree, **options)
+    settings = Options.of(options | {"degree": max_degree})
     if settings.penalty is not None and criterion != "loo":
         raise ValueError(f"{criterion.upper()} does not hold under ridge. Pass criterion='loo'.")
     inputs = inputs_of(X, y, weights, sigma, settings.missing)

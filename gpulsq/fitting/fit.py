@@ -3,20 +3,12 @@
 import sys
 from typing import Any
 
-from ..core.problems import Problems
+from ..core.estimate import LAST_DIGITS_ROWS
 from ..inputs.options import HAC, Cluster, Options
-from ..inputs.regular import inputs_of
+from ..inputs.regular import Inputs, inputs_of
 from ..libraries import any_traced
 from ..results.fit import Fit
-from .call import (
-    description_of,
-    estimator_of,
-    finish,
-    solve_with_errors,
-    solver_for,
-    targets_differ,
-    task_of,
-)
+from .call import finish, solve_inputs
 
 
 def fit(
@@ -72,21 +64,22 @@ def fit(
         engine,
         progress,
     )
-    if "dask" in sys.modules and any(
-        map(sys.modules["dask"].is_dask_collection, (X, y, weights, sigma))
-    ):
+    dask = sys.modules.get("dask")
+    if dask and any(map(dask.is_dask_collection, (X, y, weights, sigma))):
         from .dask import fit_dask
 
         return fit_dask(X, y, weights, sigma, options)
     inputs = inputs_of(X, y, weights, sigma, missing)
-    task, estimator = task_of(options, inputs), estimator_of(options, inputs)
-    if any_traced((inputs.data.parts, options.ridge)) or inputs.origin.is_sharded:
+    if any_traced((inputs.data.parts, options.ridge)) or _stays_sharded(options, inputs):
         from .traced import fit_traced
 
-        return fit_traced(options, inputs, task, estimator)
-    batch, _, targets = inputs.data.y.shape
-    with solver_for(options, inputs, task, batch * targets) as solver:
-        state = solve_with_errors(solver, Problems(inputs.data, targets_differ(inputs)), estimator)
-        return finish(
-            description_of(options, inputs, task, solver.choice.name, solver.choice.engine), state
-        )
+        return fit_traced(options, inputs)
+    return finish(*solve_inputs(options, inputs))
+
+
+def _stays_sharded(options: Options, inputs: Inputs) -> bool:
+    """Double-double and the kernels run on one device, so calls that need them gather."""
+    batch, rows, _ = inputs.data.y.shape
+    gathers = options.method == "extended" or options.engine == "kernel"
+    gathers = gathers or options.backend not in (None, "jax") or batch * rows <= LAST_DIGITS_ROWS
+    return inputs.origin.is_sharded and not gathers

@@ -34,11 +34,12 @@ def fit_groups(
     `groups` has a label for each row: one column, or a frame or tuple of several. The result has
     one leading axis over the sorted distinct labels, which are in `Fit.groups`.
     """
-    settings = Options(**options)
+    settings = Options.of(options)
     inputs = _table("fit_groups", X, y, weights, sigma, settings)
     _, rows, targets = inputs.data.y.shape
     grouping = grouping_of(groups, "groups", rows, inputs.row_labels, settings.missing)
-    count, task = len(grouping.start), task_of(settings, inputs, capped=False)
+    count = len(grouping.start)
+    task = task_of(settings, inputs, capped=False, single_set=count == 1)
     estimator = estimator_of(settings, inputs)
     with solver_for(settings, inputs, task, count * targets) as solver:
         problems = Problems(
@@ -68,7 +69,7 @@ def fit_rolling(
     `window=None` expands from the first row. With `groups`, a window holds only rows of one label,
     in the order given. The result has one leading axis, aligned with the input rows.
     """
-    settings = Options(**options)
+    settings = Options.of(options)
     settings.refuse_second_pass("fit_rolling", "once for every window")
     if window is not None:
         require_integer("window", window, least=1)

@@ -24,23 +24,23 @@ from ..libraries.jax import JAX, WHOLE_ARRAYS, partitioned
 from ..libraries.origin import Origin
 from ..results.fit import Fit
 from ..results.state import State
-from .call import description_of, finish
+from .call import description_of, estimator_of, finish, task_of
 
 jax.tree_util.register_pytree_node(
     Doubled, lambda pair: ((pair.high, pair.low), None), lambda _, parts: Doubled(*parts)
 )
 
 
-def fit_traced(options: Options, inputs: Inputs, task: Task, estimator: Any) -> Fit:
+def fit_traced(options: Options, inputs: Inputs) -> Fit:
     if options.method == "extended":
         raise ValueError(
-            "method='extended' cannot be traced or sharded: XLA's optimiser undoes double-double "
-            "arithmetic. Use method='auto', or call fit on concrete arrays on one device."
+            "method='extended' cannot be traced: XLA's optimiser undoes double-double "
+            "arithmetic. Use method='auto', or call fit on concrete arrays."
         )
     if options.engine == "kernel" or options.backend not in (None, "jax"):
         asked = "engine='kernel'" if options.engine == "kernel" else f"backend={options.backend!r}"
-        raise BackendError(f"{asked} cannot run on traced or sharded JAX arrays. Leave it out.")
-    data = inputs.data
+        raise BackendError(f"{asked} cannot run on traced JAX arrays. Leave it out.")
+    data, task, estimator = inputs.data, task_of(options, inputs), estimator_of(options, inputs)
     description = description_of(options, inputs, task, "jax", "array", origin=Origin("jax"))
     with JAX.context_for((data.parts, task.ridge), jnp.zeros(())):
         numbers = (

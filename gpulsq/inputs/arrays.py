@@ -18,6 +18,18 @@ ENCODING_HINT = (
 )
 
 
+class InvalidValue(ValueError):
+    """A value that no fit can take: `argument[position]`, then what is wrong with it."""
+
+    def __init__(self, argument: str, position: tuple[int, ...], fault: str) -> None:
+        super().__init__(argument, position, fault)
+        self.argument, self.position, self.fault = argument, position, fault
+
+    def __str__(self) -> str:
+        index = f"[{', '.join(map(str, self.position))}]" if self.position else ""
+        return f"{self.argument}{index} {self.fault}."
+
+
 def array_of(value: Any, argument: str) -> Array:
     if type(value) is np.ndarray and value.dtype.kind == "f":
         return value
@@ -38,6 +50,9 @@ def array_of(value: Any, argument: str) -> Array:
 
 def plain_array(value: Any, argument: str) -> Array:
     """`value` as an array of any dtype."""
+    value = getattr(value, "__wrapped__", value)  # a formulaic model matrix
+    if isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value[:1])):
+        value = np.ma.stack(value)
     if is_tensor(value):
         return view_of_tensor(value, argument)
     if "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray):
@@ -57,6 +72,10 @@ def plain_array(value: Any, argument: str) -> Array:
 
 def from_objects(array: np.ndarray, argument: str) -> np.ndarray:
     """Python numbers, decimals, dates or durations, with None and its kin as missing values."""
+    if np.ma.isMaskedArray(array):
+        return np.ma.array(
+            from_objects(np.where(array.mask, None, array), argument), mask=array.mask
+        )
     items = array.ravel().tolist()
     gaps = np.array([is_null(item) for item in items], dtype=bool)
     items = [item for item, gap in zip(items, gaps, strict=True) if not gap]

@@ -7,7 +7,10 @@ import numpy as np
 from ..core.data import numbers_of
 from ..core.numbers import rounded, slices
 from ..libraries import backend_of, to_host
+from .arrays import InvalidValue
 from .regular import Inputs
+
+__all__ = ["InvalidValue", "has_gaps", "refuse_invalid"]
 
 SCAN_VALUES = 1 << 20
 
@@ -39,11 +42,10 @@ def refuse_invalid(inputs: Inputs, missing: str) -> None:
         for fault, test in faults.items():
             found = [(_first(part, test), column) for column, part in enumerate(parts)]
             if places := [at * len(parts) + column for at, column in found if at is not None]:
-                position = np.unravel_index(min(places), shape) if shape else ()
-                place = f"{argument}[{', '.join(map(str, position))}]" if shape else argument
+                position = tuple(map(int, np.unravel_index(min(places), shape))) if shape else ()
                 if argument == "X" and features.is_frame and features.names:
-                    place += f" (column {features.names[position[1]]!r})"
-                raise ValueError(f"{place} {fault}.")
+                    fault = f"(column {features.names[position[1]]!r}) {fault}"
+                raise InvalidValue(argument, position, fault)
 
 
 def _first(part: Any, test: Any, unmasked_only: bool = True) -> int | None:

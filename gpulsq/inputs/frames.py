@@ -1,6 +1,7 @@
 """pandas, Polars and Arrow frames and series, column by column through narwhals."""
 
 import sys
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,13 @@ class Column(Deferred):
     def __init__(self, series: Any, label: str) -> None:
         self.series, self.label = series, label
         self.shape = (1, len(series), 1)
-        self.dtype = values_of(series[:1], label).dtype
+
+    @cached_property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        """Raises for a column that cannot be fitted."""
+        return values_of(
+            self.series if _is_object(self.series) else self.series[:1], self.label
+        ).dtype
 
     def __getitem__(self, index: Any) -> np.ndarray:
         rows = index[1]
@@ -74,7 +81,11 @@ def values_of(series: Any, label: str) -> np.ndarray:
     """Numbers or times, with NaN or NaT for nulls."""
     import narwhals as nw
 
+    if _is_object(series):
+        return array_of(series.to_native().to_numpy(), label)
     dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"{label} holds several values in each row. Give each its own column.")
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         raise TypeError(f"{label} is text or categorical. {ENCODING_HINT}")
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
@@ -85,6 +96,12 @@ def values_of(series: Any, label: str) -> np.ndarray:
         filled = series.fill_null(False if dtype == nw.Boolean else 0)
         return with_gaps(array_of(filled.to_numpy(), label), series.is_null().to_numpy())
     return array_of(series.to_numpy(), label)
+
+
+def _is_object(series: Any) -> bool:
+    """Whether it is a pandas column of Python objects, whose kind only all of them can tell."""
+    dtype = getattr(series.to_native(), "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind == "O"
 
 
 def require_same_index(indexes: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.numbers import take
 from ..libraries import NUMPY, Array, backend_of, to_host
-from .arrays import from_objects, is_null, plain_array
+from .arrays import InvalidValue, from_objects, is_null, plain_array
 from .frames import frame_of, require_same_index, values_of
 
 
@@ -44,8 +44,8 @@ def grouping_of(
     nulls = [key.null for key in keys if key.null is not None and key.null.any()]
     null = np.logical_or.reduce(nulls) if nulls else None
     if null is not None and missing != "drop":
-        hint = ' Pass missing="drop" to leave such rows out.' * (missing is not None)
-        raise ValueError(f"{argument}[{null.argmax()}] is NaN or null.{hint}")
+        fix = 'Pass missing="drop" to leave such rows out' if missing else "Give every row a label"
+        raise InvalidValue(argument, (int(null.argmax()),), f"is NaN or null. {fix}")
     if null is not None and null.all():
         raise ValueError(f"Every label in {argument} is null.")
     codes = keys[0].codes
@@ -93,7 +93,9 @@ def _hashable(labels: np.ndarray) -> Any:
 def _key_columns(
     labels: Any, argument: str, rows: int, row_labels: dict[str, Any]
 ) -> tuple[list[Any], tuple[str | None, ...]]:
-    if isinstance(labels, list) and len(labels) == rows and isinstance(labels[0], tuple):
+    if isinstance(labels, str):
+        raise ValueError(f"{argument} takes the labels themselves, such as frame[{labels!r}].")
+    if isinstance(labels, list) and len(labels) == rows > 0 and isinstance(labels[0], tuple):
         labels = tuple(map(list, zip(*labels, strict=True)))
     several = isinstance(labels, list | tuple) and len(labels) and _is_column(labels[0])
     columns: list[Any] = []
@@ -131,7 +133,7 @@ def _key_of(column: Any, argument: str) -> Key:
         return Key(column, None, column.dtype)
     values = np.asarray(to_host(column))
     null = np.ma.getmaskarray(column) if np.ma.is_masked(column) else None
-    if values.dtype.kind == "O":
+    if values.dtype.kind in "OT":
         return _object_key(column.tolist(), argument)
     if values.dtype.kind in "fmM":
         null = np.isnan(values) if null is None else null | np.isnan(values)

@@ -20,12 +20,22 @@ class HAC:
     def __post_init__(self) -> None:
         require_integer("lags", self.lags, least=0)
 
+    def __str__(self) -> str:
+        return f"HAC({self.lags})"
+
+    def require_rows(self, rows: int) -> None:
+        if self.lags >= rows:
+            raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {self.lags}.")
+
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
     """Errors that allow any correlation between rows of equal `labels`."""
 
     labels: Any
+
+    def __str__(self) -> str:
+        return "cluster"
 
 
 CHOICES = {
@@ -50,6 +60,14 @@ class Options:
     backend: str | None = None
     engine: str = "auto"
     progress: bool = False
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Options":
+        for name in given.keys() - cls.__annotations__:
+            raise TypeError(
+                f"Unknown option {name!r}. Choose from {', '.join(cls.__annotations__)}."
+            )
+        return cls(**given)
 
     def __post_init__(self) -> None:
         require_integer("degree", self.degree, least=1, most=MAX_DEGREE)

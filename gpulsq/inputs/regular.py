@@ -59,7 +59,9 @@ def features_of(X: Any) -> Features:
     if frame is None:
         array = array_of(X, "X")
         batch, rows, columns = split_x(array.shape)
-        return Features((_reshaped(array, math.prod(batch), rows, columns),), array.shape, None)
+        names = getattr(getattr(X, "model_spec", None), "column_names", None)  # from formulaic
+        part = _reshaped(array, math.prod(batch), rows, columns)
+        return Features((part,), array.shape, names and tuple(names))
     rows = len(frame.columns[0]) if frame.columns else 0
     parts = tuple(
         Column(series, label_of("X", name))
@@ -102,7 +104,9 @@ def inputs_of(
     row_labels, given, given_shape = {"X": features.row_labels, "y": y_labels}, None, ()
     if weights is not None or sigma is not None:
         name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
-        given, _, row_labels[name] = whole_array(value, name)
+        given, names, row_labels[name] = whole_array(value, name)
+        if names != target_names and sorted(names or ()) == sorted(target_names or ()):
+            raise ValueError(f"{name} has the columns of y in another order: {names}.")
         given_shape = given.shape
         layout = weight_layout(name, given_shape, batch, rows, target_shape)
         given = _reshaped(

@@ -85,15 +85,13 @@ class Backend:
         try:
             return xp.linalg.cholesky(matrices)
         except np.linalg.LinAlgError:
-            # One failure raises for the whole batch, so go on by columns, where it is only a NaN.
-            index = xp.arange(matrices.shape[-1])
-            columns = []
-            for j in range(matrices.shape[-1]):
-                column = matrices[..., 0] / xp.sqrt(matrices[..., :1, 0])
-                matrices = matrices[..., 1:, 1:] - column[..., 1:, None] * column[..., None, 1:]
-                column = xp.take(column, xp.clip(index - j, min=0), axis=-1)
-                columns.append(xp.where(index >= j, column, 0.0))
-            return xp.stack(columns, axis=-1)
+            if matrices.shape[0] == 1:
+                return xp.full_like(matrices, xp.nan)
+        # One failure raises for the whole batch, so find the culprits and leave them out.
+        values = xp.linalg.eigvalsh(xp.where(xp.isfinite(matrices), matrices, 0.0))
+        regular = (values[..., :1] > 1e-14 * values[..., -1:])[..., None]
+        identity = xp.eye(matrices.shape[-1], dtype=matrices.dtype)
+        return xp.where(regular, xp.linalg.cholesky(xp.where(regular, matrices, identity)), xp.nan)
 
     def solve(self, matrices: Array, right: Array) -> Array:
         """LU solve of matrices that are known not to be singular."""

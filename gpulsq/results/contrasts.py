@@ -20,6 +20,8 @@ class FTest(NamedTuple):
 
 def hypothesis_of(contrasts: Any, value: Any, names: tuple[str, ...]) -> tuple[np.ndarray, ...]:
     """(k, parameters) contrasts, or a single one, and the values that they are tested against."""
+    if isinstance(contrasts, str):
+        raise TypeError(f"A contrast is a number for each of the parameters {names}, not text.")
     matrix = np.asarray(to_host(array_of(contrasts, "The contrast")), dtype=float)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
         raise ValueError(

@@ -160,12 +160,12 @@ def standard_errors(description: Description, solved: Solved) -> Array:
     model, xp = description.model, backend_of(solved.designs.nobs).xp
     vectors, exponent = parameter_vectors(model, solved)
     whitened, determined = whiten(model, solved, vectors)
-    result = times_power_of_two(errors(description, solved, whitened, determined), -exponent)
-    if solved.robust is not None:
-        return result
-    exact = solved.designs.unit_error[..., model.first :]
-    scale = unit_variance_scale(description, solved)[..., None]
-    return xp.where((exact > 0) & determined, exact * scale, result)
+    result = errors(description, solved, whitened, determined)
+    if solved.robust is None:  # the careful solve has them to the last digit
+        stored = solved.designs.unit_error[..., model.first :]
+        scale = unit_variance_scale(description, solved)[..., None]
+        result = xp.where((stored > 0) & determined, stored * scale, result)
+    return times_power_of_two(result, -exponent)
 
 
 def correlations(solved: Solved, whitened: Array) -> Array:

@@ -37,9 +37,11 @@ class NewRows:
         if groups is not None:
             if description.groups is None:
                 raise ValueError("groups= is only for the result of fit_groups.")
+            self.groups, self.batch = np.zeros(0, int), ()
+        if description.groups is not None and groups is not None and self.rows:
             wanted = grouping_of(groups, "groups", self.rows, {"X": features.row_labels}, None)
             known = positions_of(wanted, description.groups.values, description.groups.names)
-            self.groups, self.batch = known[wanted.codes(self.rows)], ()
+            self.groups = known[wanted.codes(self.rows)]
 
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""

@@ -22,7 +22,9 @@ from .lanes import (
     wrap,
 )
 
-DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1", "m8")]
+DTYPES = [
+    np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "m8")
+]
 INT64 = ir.IntType(64)
 
 
@@ -157,9 +159,10 @@ def _decode(builder: ir.IRBuilder, addresses: list[Any], dtype: np.dtype, ticks:
         )
     words = ir.VectorType(ir.IntType(32), LANES)
     upper = builder.trunc(builder.ashr(stored, INTEGERS([32] * LANES)), words)
-    high = Vector(builder, builder.sitofp(upper, FLOATS)) * 2.0**32
+    to_float = builder.uitofp if dtype.kind == "u" else builder.sitofp
+    high = Vector(builder, to_float(upper, FLOATS)) * 2.0**32
     low = Vector(builder, builder.uitofp(builder.trunc(stored, words), FLOATS))
-    if dtype.kind == "i":
+    if dtype.kind != "m":
         return DoubledVector(*two_sum(high, low))
     missing = builder.icmp_signed("==", stored, INTEGERS([NOT_A_TIME] * LANES))
     low = Vector(builder, builder.select(missing, FLOATS([float("nan")] * LANES), low.value))

@@ -1,0 +1,57 @@
+"""The error estimate accepts ordinary data, and whatever it accepts is within the promise."""
+
+import numpy as np
+import pytest
+
+import gpulsq
+
+pytestmark = pytest.mark.parametrize("engine", ["array", "kernel"])
+
+
+def random_problems(rng, batch, rows, features):
+    """Across the whole range from easy to hopeless, in every way that the estimate must see."""
+
+    def decades(low, high, *shape):
+        return 10 ** rng.uniform(low, high, (batch, *shape))
+
+    common = rng.normal(size=(batch, rows, 1))
+    X = common + decades(-3, 1, 1, 1) * rng.standard_t(5, size=(batch, rows, features))
+    X = np.where(rng.random((batch, 1, features)) < 0.3, (X * 2).round() / 10, X)
+    X = X + decades(-2, 3, 1, features)
+    signal = ((X - X.mean(1, keepdims=True)) * rng.normal(size=(batch, 1, features))).sum(-1)
+    return X, signal + decades(-4, 1, 1) * rng.normal(size=(batch, rows)) + decades(-1, 6, 1)
+
+
+@pytest.mark.parametrize(
+    ("batch", "rows", "features", "degree"),
+    [(2000, 12, 3, 1), (400, 300, 8, 1), (600, 40, 1, 4), (400, 500, 2, 2), (24, 30_000, 3, 1)],
+)
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
+def test_accepted_answers_are_within_the_tolerances(engine, batch, rows, features, degree):
+    X, y = random_problems(np.random.default_rng(rows), batch, rows, features)
+    result = gpulsq.fit(X, y, degree=degree, engine=engine)
+    # Double-double is itself checked against mpmath, in test_accuracy.py.
+    want = gpulsq.fit(X, y, degree=degree, method="extended")
+    powers = (X[..., None] ** np.arange(1, degree + 1)).reshape(batch, rows, -1)
+    scale = powers.std(1)
+    reference = np.maximum(np.linalg.norm(want.coef * scale, axis=1), y.std(1))
+    error = np.linalg.norm((result.coef - want.coef) * scale, axis=1) / reference
+    assert 0 < error.max() < 1e-11
+    np.testing.assert_allclose(result.rss, want.rss, rtol=1e-8)
+    np.testing.assert_allclose(result.stderr, want.stderr, rtol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(20_000, 8), (5000, 60), (50, 400, 4)])
+def test_correlated_data_with_a_close_fit_stays_on_the_fast_path(engine, shape):
+    rng = np.random.default_rng(0)
+    X = 100 + 3 * rng.normal(size=(*shape[:-1], 1)) + rng.normal(size=shape)  # correlation 0.9
+    signal = X @ rng.normal(size=shape[-1])
+    y = signal + 0.004 * signal.std() * rng.normal(size=shape[:-1])
+    result = gpulsq.fit(X, y, engine=engine)
+    assert np.all(1 - result.r2 < 3e-5) and result.method == "cholesky"
+
+
+def test_a_constant_target_needs_no_second_look(engine):
+    X = np.random.default_rng(0).normal(size=(64, 300, 2))
+    result = gpulsq.fit(X, np.zeros((64, 300)), engine=engine)
+    assert result.method == "cholesky" and not result.params.any() and not result.rss.any()
