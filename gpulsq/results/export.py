@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.design import rebased_coefficients
-from ..core.model import model_of
+from ..core.model import Model, model_of
 from ..core.numbers import each
-from ..core.solution import Status
+from ..core.solution import Designs, Status
 from ..inputs.options import require_choice
 from ..libraries import any_traced
 from .problems import in_float64, keys_of, on_host, require_values
@@ -106,7 +106,7 @@ def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ..
     if model.shifted and not model.intercept:
         # Each term is x times a power of u, and scaled x is u plus the scaled shift.
         coefficients[..., :-1] += np.ldexp(shift, -exponent)[..., None] * targets.internal[..., 1:]
-    centre, reach = _exact_domain(shift, exponent)
+    centre, reach = _exact_domain(shift, exponent + _spread_exponent(model, designs))
     coefficients = rebased_coefficients(
         model_of(1, model.degree, False, True), coefficients, (shift, exponent), (centre, reach)
     )
@@ -120,6 +120,20 @@ def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ..
         for at in np.ndindex(grid)
     )
     return np.fromiter(polynomials, object).reshape(shape)[()]
+
+
+def _spread_exponent(model: Model, designs: Designs) -> np.ndarray:
+    """The power of two by which the data's reach exceeds the scale of the internal basis.
+
+    Fast fits leave that basis unscaled, but the diagonal of the factor still tells the spread.
+    """
+    constant, linear = designs.factor[..., 0], designs.factor[..., 2]
+    with np.errstate(all="ignore"):
+        if not model.intercept:
+            constant = 1 / np.sqrt(designs.nobs * np.exp(designs.log_weight / designs.nobs))
+        reach = math.sqrt(3) * np.abs(constant / linear)  # that of evenly spread data
+    unscaled = (designs.exponent[..., 0] == 0) & ~designs.dependent[..., 1] & np.isfinite(reach)
+    return np.where(unscaled, np.frexp(reach / math.sqrt(2))[1], 0)
 
 
 def _exact_domain(shift: np.ndarray, exponent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

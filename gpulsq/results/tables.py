@@ -69,7 +69,7 @@ def _html(block: Block) -> str:
     def row(cells: Sequence[str], tag: str) -> str:
         sides = ["left"] * block.labels + ["right"] * (len(cells) - block.labels)
         marked = (
-            f'<{tag} style="text-align: {side}">{escape(cell)}</{tag}>'
+            f'<{tag} style="text-align: {side}; padding: 0.3em 0.6em">{escape(cell)}</{tag}>'
             for cell, side in zip(cells, sides, strict=True)
         )
         return f"<tr>{''.join(marked)}</tr>"

@@ -1,0 +1,105 @@
+"""The data passed to `plot`, matched with the problems of the fit and brought to the host."""
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..core.data import dtype_of, numbers_of
+from ..core.numbers import rounded
+from ..inputs.labels import grouping_of, positions_of
+from ..inputs.regular import inputs_of
+from ..libraries import NUMPY, backend_of, to_host
+from .prediction import at_rows, fitted_values
+from .state import Description
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+
+class Points(NamedTuple):
+    """The usable rows of one problem. Times are in seconds."""
+
+    x: np.ndarray  # the first feature
+    y: np.ndarray
+    fitted: np.ndarray
+    residual: np.ndarray  # times the root of the weight
+
+
+class PlottedRows:
+    def __init__(
+        self,
+        description: Description,
+        shape: tuple[int, ...],
+        X: Any,
+        y: Any,
+        weights: Any,
+        sigma: Any,
+        groups: Any,
+    ) -> None:
+        inputs = inputs_of(X, y, weights, sigma, "drop")
+        features = inputs.features.named(
+            description.feature_names, description.model.features, "the fit"
+        )
+        self.model, self.data = description.model, inputs.data._replace(x=features.parts)
+        _, self.rows, self.width = self.data.y.shape
+        self.is_dated = dtype_of(features.parts[0]).kind == "M"
+        grouped = description.groups is not None
+        self.is_rolling = not (grouped or inputs.batch) and description.batch == (self.rows,)
+        batch = shape[: len(shape) - len(description.targets)]
+        expected = () if grouped or self.is_rolling else batch
+        if (inputs.batch, inputs.targets) != (expected, description.targets):
+            wanted = ", ".join(map(str, (*expected, "n", *description.targets)))
+            raise ValueError(
+                f"X and y must be laid out as they were for the fit, with y of shape ({wanted}); "
+                f"y has shape {(*inputs.batch, self.rows, *inputs.targets)}."
+            )
+        if groups is None and grouped:
+            raise ValueError("To plot a grouped fit, pass the label of each row as groups=.")
+        if groups is not None and not (grouped or self.is_rolling):
+            raise ValueError("groups= is only for the result of fit_groups or fit_rolling.")
+        self.groups, self.codes = description.groups, None
+        if groups is not None:
+            self.grouping = grouping_of(groups, "groups", self.rows, inputs.row_labels, "drop")
+            self.codes = self.grouping.codes(self.rows)
+            if self.groups is not None:
+                known = positions_of(self.grouping, self.groups.values, self.groups.names)
+                self.codes = np.where(self.codes < 0, -1, known[self.codes])
+        self.target_names = description.target_names or inputs.target_names
+
+    def points(self, one: "Fit", position: int) -> Points:
+        """The rows of the problem `one`, which stands at a flat `position` of the fit."""
+        problem, target = divmod(position, self.width)
+        sets = slice(problem, problem + 1) if self.codes is None else slice(1)
+        rows = slice(None) if self.codes is None else np.flatnonzero(self.codes == problem)
+        data = self.data.cut(sets, targets=slice(target, target + 1))
+        parts = tuple(_host(part)[:, rows] for part in data.x)
+
+        def floats(part: Any) -> np.ndarray:
+            return rounded(numbers_of(part[..., :1], NUMPY)).ravel()
+
+        y, root = floats(_host(data.y)[:, rows]), np.ones(())
+        with np.errstate(all="ignore"):
+            if data.given is not None:
+                given = floats(_host(data.given)[:, rows])
+                root = 1 / given if data.sigma else np.sqrt(given)
+            budget = NUMPY.block_values // 4
+            fitted = at_rows(fitted_values, self.model, one._solved, parts, None, budget).ravel()
+            points = Points(floats(parts[0]), y, fitted, (y - fitted) * root)
+        usable = np.isfinite(points.x) & np.isfinite(y) & (root > 0)
+        return Points(*(values[usable] for values in points))
+
+
+def thinned(points: Points, count: int) -> Points:
+    """About `count` of the points: a random sample, and the extremes, which a sample would miss."""
+    total, extremes = len(points.x), math.ceil(count / 100)
+    if total <= count:
+        return points
+    sample = np.random.default_rng(0).choice(total, count - extremes, replace=False)
+    largest = np.argpartition(np.nan_to_num(np.abs(points.residual)), -extremes)[-extremes:]
+    kept = np.unique([*sample, *largest, points.x.argmin(), points.x.argmax()])
+    return Points(*(values[kept] for values in points))
+
+
+def _host(part: Any) -> np.ndarray:
+    return part if backend_of(part) is NUMPY else to_host(part)
