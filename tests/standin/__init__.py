@@ -1,6 +1,7 @@
 """A stand-in for a GPU: a `cupy` backed by NumPy, whose kernel launches go to a warp simulator."""
 
 import contextlib
+import functools
 import sys
 import tempfile
 from importlib.machinery import ModuleSpec
@@ -61,6 +62,7 @@ def _argument(value, parameter):
 _kernels = {}
 
 
+@functools.cache
 def _build(factory, specialisation, capability):
     kernel = _Kernel(factory, specialisation)
     name = f"_Z0gpulsq_{id(kernel)}"
@@ -113,11 +115,13 @@ def _take_out_cupy():
     for helper in vars(array_api_compat.common._helpers).values():
         if hasattr(helper, "cache_clear"):
             helper.cache_clear()
+    if plan := sys.modules.get("gpulsq.kernels.cuda.plan"):
+        plan._card.cache_clear()
     return {name: sys.modules.pop(name) for name in names}
 
 
 @contextlib.contextmanager
-def installed(compute_capability="90"):
+def installed(compute_capability="90", double_cost=2):
     """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run."""
     previous = _take_out_cupy()
     sys.modules.update(_MODULES)
@@ -131,6 +135,7 @@ def installed(compute_capability="90"):
             mock.patch.object(compiler, "is_installed", lambda: True),
             mock.patch.dict(compiler._loaded, clear=True),
             mock.patch.object(runtime.Device, "compute_capability", compute_capability),
+            mock.patch.dict(runtime.ATTRIBUTES, SingleToDoublePrecisionPerfRatio=double_cost),
         ):
             yield _MODULES["cupy"]
     finally:

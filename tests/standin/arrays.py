@@ -291,5 +291,5 @@ LINALG = {
 SCIPY_LINALG = {"solve_triangular": on_device(_solve_triangular)}
 SCIPY_SPECIAL = {
     name: on_device(getattr(scipy.special, name))
-    for name in _names("betainc betaincinv erf erfc gammaln ndtr ndtri")
+    for name in _names("betainc betaincinv erf erfc gammaincc gammaln ndtr ndtri")
 }

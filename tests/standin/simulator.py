@@ -10,13 +10,13 @@ import itertools
 import math
 import sys
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import greenlet
 import numpy as np
 
-from gpulsq.kernels.cuda.device import Toolkit, consteval
+from gpulsq.kernels.cuda.device import Toolkit
 
 WARP = 32
 FULL_MASK = 0xFFFFFFFF
@@ -120,12 +120,28 @@ class Array(Memory):
     def __len__(self):
         return self.shape[0]
 
+    def __getitem__(self, index):
+        if len(self.shape) == 2 and type(index) is not tuple:
+            return Row(self, index)
+        return super().__getitem__(index)
+
     def locate(self, index):
         position = index if type(index) is tuple else (index,)
         for i, size in zip(position, self.shape, strict=True):
             if not 0 <= i < size:
                 raise KernelError(f"index {index} is out of bounds for shape {self.shape}")
         return position, position
+
+
+class Row:
+    def __init__(self, array, row):
+        self.array, self.row = array, row
+
+    def __getitem__(self, index):
+        return self.array[self.row, index]
+
+    def __setitem__(self, index, value):
+        self.array[self.row, index] = value
 
 
 class Pointer(Memory):
@@ -158,7 +174,6 @@ def launch(body, grid, block, arguments):
     if min(*grid, *block) < 1 or math.prod(block) > 1024 or max(grid.y, grid.z) > 65535:
         raise KernelError(f"invalid launch of {grid} blocks of {block} threads")
     arguments = [Pointer(a, writes) if isinstance(a, np.ndarray) else a for a in arguments]
-    body = _jit(body)
     for index in grid.indices():
         state = SimpleNamespace(index=index, shape=block, grid=grid, shared={})
         _run_block([Thread(body, arguments, state, *pair) for pair in enumerate(block.indices())])
@@ -271,16 +286,8 @@ _IEEE = {name: getattr(np, name) for name in ("sqrt", "log", "log2", "exp", "cop
 _math = SimpleNamespace(**vars(math) | _IEEE)
 
 
-def _jit(function=None, **options):
-    if function is None:
-        return _jit
-    # Device functions get their globals filled in after they are wrapped, so copy only if needed.
-    swaps = {"math": _math, "consteval": consteval}
-    stale = {name: new for name, new in swaps.items() if function.__globals__.get(name, new) != new}
-    if not stale:
-        return function
-    scope = function.__globals__ | stale
-    return FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+def _jit(**options):
+    return lambda function: function
 
 
 class _Cuda:
@@ -331,6 +338,6 @@ TOOLKIT = Toolkit(
         dadd_rn=lambda a, b: np.float64(a) + np.float64(b),
         dmul_rn=lambda a, b: np.float64(a) * np.float64(b),
     ),
-    experimental=SimpleNamespace(inline_ptx=_inline_ptx, consteval=consteval),
+    experimental=SimpleNamespace(inline_ptx=_inline_ptx),
     math=_math,
 )

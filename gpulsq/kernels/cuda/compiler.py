@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib.metadata
 import importlib.util
-import inspect
 import math
 import os
 import re
@@ -22,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
+from ..sources import digest
 from .device import Toolkit
 
 
@@ -124,12 +124,7 @@ def build(factory: Factory, specialisation: Specialisation, capability: Capabili
             source = factory(Toolkit(cuda, libdevice, experimental, math), *specialisation)
             # The prefix tells the entry point from the other functions in the cubin.
             source.body.__qualname__ = _ENTRY_PREFIX + source.body.__name__
-            kernel = cuda.jit(
-                source.body,
-                chip=chip,
-                experimental_ast_transforms=True,
-                launch_bounds=source.max_threads,
-            )
+            kernel = cuda.jit(source.body, chip=chip, launch_bounds=source.max_threads)
             signature = types.void(*map(parameter_type, source.parameters))
             result = compiler.compile_result(kernel, signature)
             return Compiled(bytes(result.cubin), result.ptx)
@@ -168,22 +163,17 @@ def _cache_key(factory: Factory, specialisation: Specialisation, capability: Cap
     if " at 0x" in arguments:
         raise TypeError(f"a specialisation must print the same in every process, not {arguments}")
     identity = (factory.__module__, factory.__qualname__, arguments, capability)
-    digest = _environment_digest(Path(inspect.getfile(factory)))
-    return hashlib.sha256(repr((identity, digest)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((identity, _environment())).encode()).hexdigest()[:32]
 
 
 @functools.cache
-def _environment_digest(factory_file: Path) -> str:
-    """A hash of the toolchain's versions and of all the source that can end up in a kernel."""
-    digest = hashlib.sha256()
+def _environment() -> tuple[str, ...]:
+    """The toolchain's versions, and a hash of all the source that can end up in a kernel."""
+    versions = []
     for name in _TOOLCHAIN:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            digest.update(f"{name} {importlib.metadata.version(name)}".encode())
-    kernels = Path(__file__).parents[1]
-    for path in [*sorted(kernels.rglob("*.py")), kernels.parent / "core/doubled.py", factory_file]:
-        if path.is_file():
-            digest.update(hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    return (*versions, digest("kernels/cuda/*.py"))
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

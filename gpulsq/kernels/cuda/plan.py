@@ -1,0 +1,106 @@
+"""Which kernel suits some problems on this card, and how their rows are shared among threads."""
+
+from functools import cache
+from typing import Literal, NamedTuple
+
+import cupy
+
+from ...core.model import Model
+from ...core.problems import Problems
+from ..scalar import row_start
+from .trace import WARP
+
+MAX_TERMS = 64
+# Counting the constant: the widest models whose sums, plain and double-double, fit in registers.
+REGISTER_TERMS, EXTENDED_REGISTER_TERMS = 10, 6
+MATRIX_FEATURES = 7  # from here on, a warp reads tall rows better in the matrix layout
+# These bound the length of a sequential sum, and so its error.
+LANE_ROWS, TILE_ROWS = 256, 1024
+THREADS_PER_PROCESSOR = 1024  # enough to hide the latency of memory
+
+
+class Card(NamedTuple):
+    processors: int
+    double_cost: int  # of a float64 operation, in float32 operations
+    has_matrix: bool
+
+    @property
+    def threads(self) -> int:
+        return self.processors * THREADS_PER_PROCESSOR
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether memory, rather than float64 arithmetic, limits a narrow model."""
+        return self.double_cost <= 4
+
+
+class Plan(NamedTuple):
+    layout: Literal["registers", "matrix", "matrix tile", "tile"]
+    lanes: int  # the threads of a piece, for "registers"
+    pieces: int
+    piece_rows: int
+
+
+def current_card() -> Card:
+    return _card(cupy.cuda.Device().id)
+
+
+@cache
+def _card(index: int) -> Card:
+    device = cupy.cuda.Device(index)
+    attributes = device.attributes
+    cost = attributes["SingleToDoublePrecisionPerfRatio"]
+    # Consumer cards have the instruction too, but no faster than their few float64 units.
+    has_matrix = int(device.compute_capability) >= 80 and cost <= 4
+    return Card(attributes["MultiProcessorCount"], cost, has_matrix)
+
+
+def suits_kernels(card: Card, model: Model, width: int) -> bool:
+    """The kernels sum the Gram matrix again for each target. The array engine does not, but it
+    passes over the data several times, which is worth some 128 products a value on a fast card."""
+    spare = 256 // max(card.double_cost, 2)
+    return (width - 1) * row_start(model.size) <= spare * (model.size + width)
+
+
+def longest_piece(model: Model) -> int:
+    return WARP * LANE_ROWS if model.size <= REGISTER_TERMS else TILE_ROWS
+
+
+def run_length(card: Card, model: Model) -> int | None:
+    """A window costs one run of products; a window longer than a run also needs a carry."""
+    if model.size > REGISTER_TERMS:
+        return None
+    return LANE_ROWS if card.is_fast and model.size <= 6 else 64
+
+
+def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Plan:
+    units, rows = problems.count * problems.width, problems.longest
+    by_matrix = card.has_matrix and not extended
+    narrow = model.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
+    if narrow and by_matrix and model.features >= MATRIX_FEATURES and not _is_cube(problems):
+        narrow = rows <= 4 * LANE_ROWS
+    if not narrow:
+        layout = "tile" if not by_matrix else "matrix" if model.degree == 1 else "matrix tile"
+        return Plan(layout, WARP, *_cut(rows, 128, TILE_ROWS, card.threads // (WARP * units)))  # type: ignore[arg-type]
+
+    fills = [lanes for lanes in (1, 4) if units * lanes >= card.threads // 8]
+    if 1 in fills and (_is_cube(problems) or (not card.is_fast and rows <= LANE_ROWS)):
+        lanes = 1  # neighbouring threads read neighbouring targets, and no lane idles in a solve
+    else:
+        lanes = 4 if rows <= WARP or (4 in fills and rows <= 4 * LANE_ROWS) else WARP
+    most = lanes * LANE_ROWS
+    wanted = 1 if rows <= most else card.threads // (lanes * units)
+    return Plan("registers", lanes, *_cut(rows, 16 * lanes, most, wanted))
+
+
+def _is_cube(problems: Problems) -> bool:
+    """Whether a warp's worth of targets lie side by side in memory."""
+    y = getattr(problems.data.y, "high", problems.data.y)
+    return y.shape[2] >= WARP and abs(y.strides[2]) <= abs(y.strides[1])
+
+
+def _cut(rows: int, fewest: int, most: int, wanted: int) -> tuple[int, int]:
+    """(pieces, rows in each): about `wanted` pieces, if that leaves each a length in range."""
+    length = min(max(-(-rows // max(wanted, 1)), fewest), most)
+    length = -(-length // WARP) * WARP
+    return max(1, -(-rows // length)), length

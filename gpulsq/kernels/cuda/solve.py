@@ -1,0 +1,131 @@
+"""One thread solves one unit from its packed sums, and stores the answer."""
+
+from typing import Any, NamedTuple
+
+from ...core.estimate import PLAIN_ERROR
+from ...core.solution import Solution
+from .. import scalar
+from ..scalar import INTERNAL, INVERSE, RAW, Shape, row_start, work_size
+from .kernel import Kernel
+from .reading import Shifts
+from .trace import BOOLEAN, REAL, Program, integer, split, traced
+
+SHARED_VALUES = 48 * 1024 // 8
+
+_solve_design, _solve_target = traced(scalar.solve_design), traced(scalar.solve_target)
+
+
+class Terms(NamedTuple):
+    """The rest of a `Task`."""
+
+    rounding: Any
+    ridge: Any
+    min_rows: Any
+
+
+def packed_size(size: Any) -> Any:
+    """The sums of one unit: the triangle of its terms and target, and the tally."""
+    return row_start(size + 1) + 3
+
+
+def solve_in_registers(
+    program: Program,
+    shape: Shape,
+    terms: Terms,
+    sums: list[Any],
+    shifts: Shifts,
+    out: Solution,
+    place: tuple[Any, Any, Any],
+) -> None:
+    """`place` is (unit, design, target) in `out`."""
+    work = [0.0] * work_size(shape.size)
+    design = _solve_design(shape, sums, shifts.x, terms.rounding, terms.ridge, PLAIN_ERROR, work)
+    _store_design(program, shape, out, place, work, sums[-3:], design[2], shifts.x)
+    outcome = _solve_target(*_target_arguments(shape, terms, sums, design, shifts.y, work))
+    _store_target(program, shape, out, place[0], work, outcome)
+    out.targets.level[place[0]] = shifts.y
+
+
+def shared_slots(size: int) -> tuple[int, int, int, int]:
+    """How many units fit a block's shared memory, and each one's room for sums, work and shifts."""
+    room = -(-(size - 1) // 8) * 8 + 1  # so that few sizes need a kernel of their own
+    lengths = (packed_size(room) | 1, work_size(room) | 1, room)  # odd, to use all the banks
+    return (min(32, SHARED_VALUES // sum(lengths)), *lengths)
+
+
+@Kernel
+def solve_sums(
+    program: Program,
+    slots: tuple[int, ...],
+    shape: Shape,
+    terms: Terms,
+    packed: Any,
+    units: Any,
+    width: Any,
+    out: Solution,
+) -> None:
+    """For any size, with `out`'s shifts. Local arrays this large would reserve gigabytes."""
+    threads, *lengths = slots
+    sums, work, shift = (program.shared(threads, n).row(program.thread) for n in lengths)
+    unit = program.index
+    program.leave_if(unit >= units)
+    place, count = (unit, *split(unit, width)), packed_size(shape.size)
+    for index in program.each(count):
+        sums[index] = packed[unit * count + index]
+    for feature in program.each(shape.features):
+        shift[feature] = out.designs.shift[place[1] * shape.features + feature]
+
+    arguments = (shape, sums, shift, terms.rounding, terms.ridge, PLAIN_ERROR, work)
+    design = program.call(scalar.solve_design, [BOOLEAN, REAL, BOOLEAN, REAL], *arguments)
+    tally = [sums[count - back] for back in (3, 2, 1)]
+    _store_design(program, shape, out, place, work, tally, design[2], None)
+    level = out.targets.level[unit]
+    outcome = program.call(
+        scalar.solve_target, [REAL] * 3, *_target_arguments(shape, terms, sums, design, level, work)
+    )
+    _store_target(program, shape, out, unit, work, outcome)
+
+
+def _target_arguments(
+    shape: Shape, terms: Terms, sums: Any, design: Any, level: Any, work: Any
+) -> tuple[Any, ...]:
+    tally = row_start(shape.size + 1)
+    return (
+        *(shape, sums, row_start(shape.size), design, level, sums[tally], sums[tally + 1]),
+        *(terms.min_rows, terms.ridge, PLAIN_ERROR, work),
+    )
+
+
+def _store_design(
+    program: Program,
+    shape: Shape,
+    out: Solution,
+    place: tuple[Any, Any, Any],
+    work: Any,
+    tally: list[Any],
+    has_constant: Any,
+    shift: list[Any] | None,
+) -> None:
+    (_, design, target), designs, entries = place, out.designs, row_start(shape.size)
+    with program.when(target == 0):
+        _copy(program, designs.factor, design, work, INVERSE * shape.size, entries)
+        if shift is not None:
+            _copy(program, designs.shift, design, shift, 0, shape.features)
+        designs.nobs[design], designs.log_weight[design] = tally[0], tally[2]
+        designs.has_constant[design] = has_constant
+
+
+def _store_target(
+    program: Program, shape: Shape, out: Solution, unit: Any, work: Any, outcome: Any
+) -> None:
+    targets, size = out.targets, shape.size
+    _copy(program, targets.params, unit, work, RAW * size, size)
+    _copy(program, targets.internal, unit, work, INTERNAL * size, size)
+    status, targets.residual[unit], targets.total[unit] = outcome
+    targets.status[unit] = integer(status)
+
+
+def _copy(program: Program, out: Any, row: Any, values: Any, first: Any, count: Any) -> None:
+    base = row * count
+    for index in program.each(count):
+        out[base + index] = values[first + index]

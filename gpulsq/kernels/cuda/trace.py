@@ -1,0 +1,304 @@
+"""Write a kernel as ordinary Python, run it on placeholders, and compile what it records.
+
+A value stays in a register only if no array has to be indexed for it, and the compiler stops
+unrolling loops past an 8 x 8 Cholesky. Here Python's own loops, lists and branches are gone before
+the compiler sees anything; control flow on the device is asked for with `Program`'s methods.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...core.doubled import Doubled
+from .device import Function, Toolkit, looped, rebind
+
+WARP = 32
+ALL_LANES = 0xFFFFFFFF
+REAL, INTEGER, BOOLEAN = "float64", "int64", "bool"
+
+# D (8 x 8) += A (8 x 4) @ B (4 x 8), from compute capability 8.0. Lane l holds A[l // 4, l % 4],
+# B[l % 4, l // 4], and D[l // 4, 2 * (l % 4)] with its right neighbour.
+MMA = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1},{%2},{%3},{%4,%5};"
+
+
+class Program:
+    """The statements of one kernel, as far as they have been recorded."""
+
+    def __init__(self, toolkit: Toolkit) -> None:
+        self.toolkit = toolkit
+        self.exact = False  # whether to round after every operation, as double-double needs
+        self._lines: list[str] = []
+        self._depth = 1
+        self._scope = toolkit._asdict() | {
+            "float64": np.float64,
+            "int64": np.int64,
+            "inf": math.inf,
+            "nan": math.nan,
+            "__name__": __name__,
+        }
+        self.thread = self.record(INTEGER, "int64(cuda.threadIdx.x)")
+        self.block = self.record(INTEGER, "int64(cuda.blockIdx.x)")
+        self.index = self.block * self.record(INTEGER, "int64(cuda.blockDim.x)") + self.thread
+
+    def function(self, name: str, parameters: list[str]) -> Function:
+        source = "\n".join([f"def {name}({', '.join(parameters)}):", *self._lines])
+        exec(compile(source, f"<kernel {name}>", "exec"), self._scope)
+        return self._scope[name]
+
+    def emit(self, template: str, *operands: Any) -> None:
+        self._lines.append("    " * self._depth + template.format(*map(self._spell, operands)))
+
+    def record(self, kind: str, template: str, *operands: Any) -> "Value":
+        return self._record_several([kind], template, *operands)[0]
+
+    def variable(self, initial: Any) -> "Value":
+        """A value that `set` may change, to carry it round a loop or out of a branch."""
+        kind = kind_of(initial)
+        return self.record(kind, "{}" if isinstance(initial, Value) else kind + "({})", initial)
+
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator["Value"]:
+        """A loop on the device; Python goes through its body once."""
+        index = self.variable(start)
+        with self._indented("while {} < {}:", index, stop):
+            yield index
+            index.set(index + step)
+
+    def each(self, count: Any) -> Iterator[Any]:
+        """`range(count)`, unrolled if `count` is a constant."""
+        return iter(range(count)) if isinstance(count, int) else self.loop(0, count)
+
+    @contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        if condition is True:
+            yield
+        else:
+            with self._indented("if {}:", condition):
+                yield
+
+    @contextmanager
+    def repeat_while(self, variable: "Value") -> Iterator[None]:
+        with self._indented("while {}:", variable):
+            yield
+
+    def leave_if(self, condition: Any) -> None:
+        with self.when(condition):
+            self.emit("return")
+
+    def shared(self, *shape: int) -> "Array":
+        return Array(self, self.record(REAL, "cuda.shared.array({}, float64)", shape).name, REAL)
+
+    def barrier(self) -> None:
+        self.emit("cuda.syncthreads()")
+
+    def call(self, function: Function, kinds: list[str], *arguments: Any) -> tuple["Value", ...]:
+        """Call a shared function with its loops kept. It returns values of these `kinds`."""
+        self._scope[function.__name__] = looped(self.toolkit, function)
+        return self._record_several(kinds, function.__name__ + "{}", arguments)
+
+    def multiply_tiles(self, left: Any, right: Any, sums: tuple[Any, Any]) -> tuple["Value", ...]:
+        template = 'experimental.inline_ptx({}, "=d", float64, "=d", float64' + ', "d", {}' * 4
+        return self._record_several([REAL, REAL], template + ")", MMA, left, right, *sums)
+
+    def _record_several(self, kinds: list[str], template: str, *operands: Any) -> tuple[Any, ...]:
+        names = [f"v{len(self._lines)}_{i}" for i in range(len(kinds))]
+        self.emit(f"{', '.join(names)} = {template}", *operands)
+        return tuple(Value(self, name, kind) for name, kind in zip(names, kinds, strict=True))
+
+    @contextmanager
+    def _indented(self, template: str, *operands: Any) -> Iterator[None]:
+        self.emit(template, *operands)
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def _spell(self, value: Any) -> str:
+        if isinstance(value, Value | Array):
+            return value.name
+        if isinstance(value, tuple):
+            maker = "" if type(value) is tuple else type(value).__name__
+            if maker:
+                self._scope[maker] = type(value)
+            return f"{maker}({''.join(f'{self._spell(item)}, ' for item in value)})"
+        if isinstance(value, str | int | float | np.number):
+            return f"({value.item() if isinstance(value, np.number) else value!r})"
+        raise TypeError(f"a kernel can use only numbers and tuples on the device, not {value!r}")
+
+
+class Value:
+    """A scalar on the device; using it records a statement."""
+
+    __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
+
+    def __init__(self, program: Program, name: str, kind: str) -> None:
+        self.program, self.name, self.kind = program, name, kind
+
+    def set(self, value: Any) -> None:
+        self.program.emit("{} = {}", self, value)
+
+    def __neg__(self) -> "Value":
+        return self.program.record(self.kind, "-{}", self)
+
+    def __abs__(self) -> "Value":
+        return self.program.record(self.kind, "abs({})", self)
+
+    def _refuse(self) -> NoReturn:
+        raise TypeError(
+            "Python cannot branch on or index by a value that is known only on the device; "
+            "use where(), & and |, or the Program's when() and loop()"
+        )
+
+    __bool__ = __index__ = __float__ = _refuse
+
+    def _operator(symbol: Any, reflected: bool = False) -> Any:
+        def method(self: "Value", other: Any) -> Any:
+            if isinstance(other, Doubled):
+                return NotImplemented
+            return _binary(symbol, *((other, self) if reflected else (self, other)))
+
+        return method
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __floordiv__, __rshift__ = _operator("//"), _operator(">>")
+    __lt__, __le__, __eq__ = _operator("<"), _operator("<="), _operator("==")
+    __gt__, __ge__, __ne__ = _operator(">"), _operator(">="), _operator("!=")
+
+
+class Array:
+    """A pointer or a shared array. Its elements are read as float64 or int64."""
+
+    def __init__(self, program: Program, name: str, dtype: str) -> None:
+        self.program, self.name, self.dtype = program, name, dtype
+
+    def __getitem__(self, index: Any) -> Value:
+        kind = REAL if self.dtype.startswith("float") else INTEGER
+        element = "{}[{}]" if kind == self.dtype else kind + "({}[{}])"
+        return self.program.record(kind, element, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.program.emit("{}[{}] = {}", self, index, real(value) if self.dtype == REAL else value)
+
+    def row(self, index: Any) -> "Array":
+        name = self.program.record(REAL, "{}[{}]", self, index).name
+        return Array(self.program, name, self.dtype)
+
+
+class Exact(Doubled):
+    """Double-double on the device, in a `Program` that is `exact`."""
+
+    @staticmethod
+    def two_product(a: Any, b: Any) -> tuple[Any, Any]:
+        product = a * b
+        return product, _record(REAL, "libdevice.fma_rn({}, {}, {})", a, b, -product)
+
+    def __rmul__(self, other: Any) -> "Exact":
+        return self if _is(other, 1) else self * other
+
+
+def kind_of(value: Any) -> str:
+    if isinstance(value, Value):
+        return value.kind
+    return BOOLEAN if isinstance(value, bool) else REAL if isinstance(value, float) else INTEGER
+
+
+def real(value: Any) -> Any:
+    if not isinstance(value, Value):
+        return float(value)
+    return value if value.kind == REAL else _record(REAL, "float64({})", value)
+
+
+def integer(value: Value) -> Value:
+    return _record(INTEGER, "int64({})", value)
+
+
+def sqrt(value: Any) -> Any:
+    return _record(REAL, "math.sqrt({})", value) if isinstance(value, Value) else math.sqrt(value)
+
+
+def log(value: Value) -> Value:
+    return _record(REAL, "math.log({})", value)
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if not isinstance(condition, Value):
+        return chosen if condition else otherwise
+    if REAL not in (kind_of(chosen), kind_of(otherwise)):
+        return _record(INTEGER, "cuda.selp({}, {}, {})", condition, chosen, otherwise)
+    return _record(REAL, "cuda.selp({}, {}, {})", condition, real(chosen), real(otherwise))
+
+
+def smaller(first: Any, second: Any) -> Any:
+    return where(second < first, second, first)
+
+
+def split(index: Any, count: Any) -> tuple[Any, Any]:
+    """`divmod` of values that are not negative."""
+    if not isinstance(count, int) or count & (count - 1):
+        quotient = index // count
+        return quotient, index - quotient * count
+    return (index, 0) if count == 1 else (index >> count.bit_length() - 1, index & count - 1)
+
+
+def across_lanes(value: Any, lanes: int) -> Any:
+    """The sum over each group of neighbouring lanes. The whole warp must take part."""
+
+    def exchange(part: Any) -> Any:
+        return _record(REAL, "cuda.shfl_xor_sync({}, {}, {})", ALL_LANES, part, lanes)
+
+    while lanes := lanes // 2:
+        value = value + (value.each(exchange) if isinstance(value, Doubled) else exchange(value))
+    return value
+
+
+def ballot(condition: Value) -> Value:
+    """A bit for each lane of the warp."""
+    return _record(INTEGER, "int64(cuda.ballot_sync({}, {}))", ALL_LANES, condition)
+
+
+def traced(function: Function) -> Function:
+    """A function shared with the CPU, made to take `Value`s and lists of them."""
+    return rebind(function, {"sqrt": sqrt, "where": where})
+
+
+def _record(kind: str, template: str, *operands: Any) -> Value:
+    program = next(operand.program for operand in operands if isinstance(operand, Value))
+    return program.record(kind, template, *operands)
+
+
+def _is(value: Any, constant: int) -> bool:
+    return not isinstance(value, Value) and value == constant
+
+
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "|": False}
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+# The compiler has no switch against contraction, but it never fuses these.
+_ROUNDED = {
+    "+": "libdevice.dadd_rn({}, {})",
+    "-": "libdevice.dadd_rn({}, -{})",
+    "*": "libdevice.dmul_rn({}, {})",
+}
+
+
+def _binary(symbol: str, left: Any, right: Any) -> Any:
+    program = (left if isinstance(left, Value) else right).program
+    kinds = (kind_of(left), kind_of(right))
+    kind = REAL if symbol == "/" or REAL in kinds else INTEGER if INTEGER in kinds else BOOLEAN
+    if kind == REAL:
+        left, right = real(left), real(right)
+    if symbol in _NEUTRAL and _is(right, _NEUTRAL[symbol]):
+        return left
+    if symbol in ("+", "*", "|") and _is(left, _NEUTRAL[symbol]):
+        return right
+    if symbol == "*" and kind == INTEGER and (_is(left, 0) or _is(right, 0)):
+        return 0
+    template = f"{{}} {symbol} {{}}"
+    if kind == REAL and program.exact:
+        template = _ROUNDED.get(symbol, template)
+    return program.record(BOOLEAN if symbol in _COMPARISONS else kind, template, left, right)
