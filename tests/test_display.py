@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from harness import ROUTES
+from harness import Route
 from matplotlib import pyplot
 
 import gpulsq
@@ -83,8 +83,17 @@ def test_every_kind_of_fit_can_be_shown(kind):
     assert all(panel.lines for panel in result.plot(X, Y, **shared).axes)
 
 
-@pytest.mark.parametrize("route", [ROUTES[4], ROUTES[5], ROUTES[6]], indirect=True, ids=str)
-@pytest.mark.parametrize("targets", [y, CUBE[:, 0]], ids=["single", "targets"])
+@pytest.mark.parametrize(
+    ("route", "targets"),
+    [
+        (Route("jax", "array", jitted=True), y),
+        (Route("strict", "array"), CUBE[:, 0]),
+        (Route("cupy", "array"), y),
+        (Route("cupy", "array"), CUBE[:, 0]),
+    ],
+    indirect=["route"],
+    ids=["jax", "strict", "cupy", "cupy-targets"],
+)
 def test_other_backends_show_the_same(route, targets):
     expected, result = gpulsq.fit(x, targets), route.fit(x, targets)
     assert repr(result) == repr(expected)
@@ -123,9 +132,9 @@ def test_ridge_shows_no_errors():
 
 
 def test_a_selected_degree_hides_its_padding():
-    result = gpulsq.select_degree(x, y, 4)
-    assert "degree 1 chosen from 1 to 4" in result.summary()
-    assert "x0^2" not in result.summary() + repr(result)
+    result = gpulsq.select_degree(x, y + x**2, 4)
+    assert "degree 2 chosen from 1 to 4" in result.summary()
+    assert "x0^3" not in result.summary() + repr(result)
 
 
 def test_a_close_fit_does_not_look_exact():

@@ -126,11 +126,11 @@ def test_a_polynomial_of_dates_takes_seconds():
 
 
 def test_many_problems_give_an_array_of_polynomials_of_their_own_degrees():
-    targets = np.c_[y, y + x**3, np.full(24, np.nan)]
+    targets = np.c_[y + x**2, y + x**3, np.full(24, np.nan)]
     result = gpulsq.select_degree(x, targets, 4, missing="drop")
     polynomials = result.to_polynomial()
     assert polynomials.shape == (3,)
-    assert [polynomial.degree() for polynomial in polynomials[:2]] == [1, 3]
+    assert [polynomial.degree() for polynomial in polynomials[:2]] == [2, 3]
     values = np.transpose([polynomial(x) for polynomial in polynomials])
     np.testing.assert_allclose(values, result.predict(x))
 
