@@ -31,7 +31,7 @@ def compare(fit, lstsq):
     ours, theirs = warm_time(lambda: fit().params), warm_time(lstsq)
     difference = np.abs(result.params - expected).max() / np.abs(expected).max()
     print(result.summary(), end="\n\n")
-    print(f"gpulsq, first call  {1e3 * first:9.2f} ms  (includes any one-off loading and compiling)")
+    print(f"gpulsq, first call  {1e3 * first:9.2f} ms  (with any one-off loading and compiling)")
     print(f"gpulsq, warm        {1e3 * ours:9.2f} ms")
     print(f"numpy.linalg.lstsq  {1e3 * theirs:9.2f} ms  (warm, on a ready-made design matrix)")
     if ours < theirs:
