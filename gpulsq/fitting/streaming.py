@@ -1,31 +1,23 @@
 """`Accumulator`: rows that arrive in chunks, in memory that does not grow with them."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..core.numbers import each
-from ..core.problems import Problems
-from ..core.solution import Task
-from ..core.summary import Summary, merge, one_target_each
-from ..engine.choice import Choice
-from ..engine.solver import METHODS, Solver
+from ..core.data import Data, Deferred, native
+from ..core.numbers import concat
+from ..inputs.faults import refuse_invalid
 from ..inputs.options import Options
 from ..inputs.regular import Inputs, inputs_of
-from ..libraries import NUMPY, any_traced, backend_of, load
+from ..libraries import any_traced, load
 from ..results.fit import Fit
-from ..results.state import Description
-from .call import description_of, finish, solver_for, state_of, targets_differ, task_of
+from .call import finish
+from .partial import Partial, merged, solve, summarise
 
-
-class _Progress(NamedTuple):
-    """All that is kept of the rows so far."""
-
-    description: Description
-    task: Task
-    summary: Summary
-    method: str
+# A summary and a merge cost milliseconds whatever the size, so small chunks wait for company.
+SMALL_VALUES = 1 << 15
+HELD_VALUES = 1 << 18
+HELD_CHUNKS = 512
 
 
 class Accumulator:
@@ -46,7 +38,8 @@ class Accumulator:
             )
         if self._options.backend is not None:
             load(self._options.backend)
-        self._progress: _Progress | None = None
+        self._summed: Partial | None = None
+        self._held: _Held | None = None
 
     def update(self, X: Any, y: Any, weights: Any = None, sigma: Any = None) -> "Accumulator":
         """Add a chunk of rows, in place. Frames are matched with the first by column name."""
@@ -54,17 +47,19 @@ class Accumulator:
         inputs = self._matched(inputs_of(X, y, weights, sigma, options.missing, allow_empty=True))
         if any_traced((inputs.data.parts, options.ridge)):
             raise TypeError("An Accumulator changes in place, so JAX cannot trace it. Use fit.")
-        batch, rows, targets = inputs.data.y.shape
-        if rows:
-            task = task_of(options, inputs)
-            with solver_for(options, inputs, task, batch * targets) as solver:
-                summary = solver.summarise(Problems(inputs.data, targets_differ(inputs)))
-                if summary.sums.gram.shape[0] * task.model.size**2 <= solver.backend.block_values:
-                    summary = each(NUMPY.put, summary)  # too small to keep a device busy
-            description = description_of(
-                options, inputs, task, solver.choice.name, solver.choice.engine
-            )
-            self._add(_Progress(description, task, summary, solver.method))
+        if not inputs.data.y.shape[1]:
+            return self
+        copy = _small_copy(inputs)
+        if copy is not None and self._held is not None and self._held.takes(copy):
+            refuse_invalid(copy, options.missing)
+            if self._held.is_full:
+                self._settle()
+            self._held.chunks.append(copy.data)
+            self._held.values += _values(copy.data)
+        else:
+            # Only once a chunk has passed every check can others of its kind be taken on trust.
+            new = summarise(options, inputs)
+            self._summed, self._held = merged(self._total(), new), copy and _Held(copy)
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -75,78 +70,89 @@ class Accumulator:
             ours, theirs = getattr(self._options, name), getattr(other._options, name)
             if ours != theirs:
                 raise ValueError(f"Cannot merge accumulators with {name}={ours!r} and {theirs!r}.")
-        if other._progress is not None:
-            self._add(other._progress)
+        self._summed = merged(self._summed, other._total())
         return self
 
     def result(self) -> Fit:
         """The fit of all the rows so far. More can be added afterwards."""
-        if self._progress is None:
+        self._settle()
+        if self._summed is None:
             raise ValueError("The accumulator is empty: call update() with some rows first.")
-        description, task, summary, method = self._progress
-        backend = backend_of(summary.basis.shift)
-        choice = Choice(description.backend, backend, backend.device_of(summary.basis.shift), None)
-        with choice.context():
-            solver = Solver(task, choice, refuse=lambda: None)
-            solver.used(method)
-            return finish(description, state_of(solver, solver.solve_summary(summary)))
+        return finish(*solve(self._summed))
 
     def __getstate__(self) -> dict[str, Any]:
-        progress = self._progress
-        if progress is not None:
-            progress = progress._replace(summary=each(NUMPY.put, progress.summary))
-        return {"_options": self._options, "_progress": progress}
+        total = self._total()
+        return {"_options": self._options, "_summed": total and total.on_host(), "_held": None}
 
     def __repr__(self) -> str:
-        if self._progress is None:
+        if (total := self._total()) is None:
             return "<Accumulator: empty>"
-        rows = NUMPY.put(self._progress.summary.sums.tally)[:, 0].max()
-        return f"<Accumulator: {int(rows):,} rows, {self._progress.task.model.features} features>"
+        return f"<Accumulator: {total.rows:,} rows, {total.task.model.features} features>"
 
     def _matched(self, inputs: Inputs) -> Inputs:
-        if self._progress is None or not inputs.data.y.shape[1]:
+        if self._summed is None or not inputs.data.y.shape[1]:
             return inputs
-        earlier = self._progress.description
+        earlier = self._summed.description
         features = inputs.features.named(
             earlier.feature_names, earlier.model.features, "the earlier chunks"
         )
         return inputs._replace(features=features, data=inputs.data._replace(x=features.parts))
 
-    def _add(self, new: _Progress) -> None:
-        old = self._progress
-        if old is None:
-            self._progress = new
-            return
-        description = _joined(old.description, new.description)
-        model, backend = description.model, backend_of(old.summary.basis.shift)
-        with backend.context(backend.device_of(old.summary.basis.shift)):
-            summaries = [old.summary, each(backend.put, new.summary)]
-            if len({summary.basis.level.shape for summary in summaries}) > 1:
-                summaries = [one_target_each(summary) for summary in summaries]
-            summary = merge(model, *summaries)
-        task = replace(old.task, rounding=np.maximum(old.task.rounding, new.task.rounding))
-        self._progress = _Progress(
-            description, task, summary, max(old.method, new.method, key=METHODS.index)
-        )
+    def _total(self) -> Partial | None:
+        if self._held is None or not self._held.chunks:
+            return self._summed
+        return merged(self._summed, summarise(self._options, self._held.together()))
+
+    def _settle(self) -> None:
+        self._summed, self._held = self._total(), self._held and _Held(self._held.example)
 
 
-def _joined(old: Description, new: Description) -> Description:
-    def require_same(what: str, before: Any, now: Any) -> None:
-        if before != now:
-            raise ValueError(f"The new rows have {what} {now}, but the earlier ones {before}.")
+class _Held:
+    """Valid chunks of the same kind as `example`, which is not itself among them."""
 
-    require_same("a number of features of", old.model.features, new.model.features)
-    require_same("a batch of shape", old.batch, new.batch)
-    require_same("targets of shape", old.targets, new.targets)
-    require_same("sigma given:", old.weighting == "sigma", new.weighting == "sigma")
-    if old.feature_names and new.feature_names:
-        require_same("the columns", old.feature_names, new.feature_names)
-    if old.targets and old.target_names and new.target_names:
-        require_same("the targets", old.target_names, new.target_names)
-    return replace(
-        old,
-        feature_names=old.feature_names or new.feature_names,
-        single_precision=old.single_precision and new.single_precision,
-        weighting=old.weighting or new.weighting,
-        engine="kernel" if "kernel" in (old.engine, new.engine) else "array",
+    def __init__(self, example: Inputs) -> None:
+        self.example, self.kind = example, _kind(example)
+        self.chunks: list[Data] = []
+        self.values = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.chunks) >= HELD_CHUNKS or self.values >= HELD_VALUES
+
+    def takes(self, inputs: Inputs) -> bool:
+        return _kind(inputs) == self.kind
+
+    def together(self) -> Inputs:
+        columns = zip(*(chunk.parts for chunk in self.chunks), strict=True)
+        return _with_parts(self.example, [concat(column, 1) for column in columns])
+
+
+def _small_copy(inputs: Inputs) -> Inputs | None:
+    """A small chunk of unmasked host data, in memory that the caller cannot change."""
+    parts = inputs.data.parts
+    on_host = all(type(part) is np.ndarray or isinstance(part, Deferred) for part in parts)
+    if not on_host or _values(inputs.data) > SMALL_VALUES:
+        return None
+    return _with_parts(inputs, [np.array(native(part)) for part in parts])
+
+
+def _with_parts(inputs: Inputs, parts: list[np.ndarray]) -> Inputs:
+    count = len(inputs.data.x)
+    x, (y, given, *_) = tuple(parts[:count]), [*parts[count:], None]
+    return inputs._replace(
+        data=inputs.data._replace(x=x, y=y, given=given),
+        features=inputs.features._replace(parts=x, row_labels=None),
+        row_labels={},
     )
+
+
+def _kind(inputs: Inputs) -> tuple[Any, ...]:
+    """Everything about a chunk but its rows."""
+    columns = [(part.dtype, part.shape[2]) for part in inputs.data.parts]
+    names = inputs.features.names, inputs.target_names
+    return inputs.batch, inputs.targets, names, columns, len(inputs.data.x), inputs.data.sigma
+
+
+def _values(data: Data) -> int:
+    batch, rows, targets = data.y.shape
+    return batch * rows * (data.features + targets)

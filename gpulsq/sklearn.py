@@ -1,0 +1,120 @@
+"""`fit` as a scikit-learn estimator."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .fitting.fit import fit
+from .fitting.streaming import Accumulator
+from .inputs.arrays import plain_array
+from .libraries import to_host
+from .results.fit import Fit
+
+__all__ = ["LinearRegression"]
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Linear, polynomial and ridge regression by `gpulsq.fit`.
+
+    Args:
+        degree: Each feature enters with its powers up to this one.
+        interactions: Also the cross terms, in the order of `PolynomialFeatures`.
+        fit_intercept: Whether to fit a constant.
+        ridge: The `alpha` of `Ridge`.
+        backend: `"numpy"`, `"cupy"` or `"jax"`; None follows the input.
+
+    Attributes:
+        coef_: `(terms,)`, or `(targets, terms)` for a two-dimensional `y`.
+        intercept_: A scalar, or `(targets,)`.
+        rank_: The number of independent terms; as in scikit-learn, the intercept does not count.
+        result_: The `Fit`, with standard errors, tests and intervals.
+    """
+
+    def __init__(
+        self,
+        *,
+        degree: int = 1,
+        interactions: bool = False,
+        fit_intercept: bool = True,
+        ridge: float = 0.0,
+        backend: str | None = None,
+    ) -> None:
+        self.degree = degree
+        self.interactions = interactions
+        self.fit_intercept = fit_intercept
+        self.ridge = ridge
+        self.backend = backend
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
+        """Fit these rows, and forget any earlier ones."""
+        X, y = self._training_data(X, y, reset=True)
+        result = fit(X, y, weights=sample_weight, **self._options())
+        if sample_weight is not None and not result.nobs.reshape(-1)[0]:
+            raise ValueError("Every sample weight is zero; at least one must be positive.")
+        self._accumulator: Accumulator | None = None
+        return self._keep(result)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
+        """Add these rows to those of earlier calls. The result is that of one `fit` on them all."""
+        X, y = self._training_data(X, y, reset=not hasattr(self, "result_"))
+        accumulator = getattr(self, "_accumulator", None)
+        if accumulator is None and hasattr(self, "result_"):
+            warnings.warn(
+                "partial_fit starts afresh: fit keeps nothing of its rows to add to. To include "
+                "them, pass them to partial_fit too.",
+                stacklevel=2,
+            )
+        accumulator = accumulator or Accumulator(**self._options())
+        self._accumulator = accumulator.update(X, y, sample_weight)
+        return self._keep(accumulator.result())
+
+    def predict(self, X: Any) -> Any:
+        """Fitted values, as the same kind of array as `X`."""
+        check_is_fitted(self, "result_")
+        X = validate_data(self, X, reset=False, **_checks(X))
+        predicted = self.result_.predict(X)
+        # The predictions are fewer than the features, and show any value that is not finite.
+        if isinstance(predicted, np.ndarray) and not np.isfinite(predicted).all():
+            assert_all_finite(np.asarray(X, float), input_name="X")
+        return predicted
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions; the arrays may be on a device."""
+        y, predicted, weights = (
+            None if array is None else to_host(plain_array(array, "y"))
+            for array in (y, self.predict(X), sample_weight)
+        )
+        return r2_score(y, predicted, sample_weight=weights)
+
+    def _options(self) -> dict[str, Any]:
+        shared = ("degree", "interactions", "ridge", "backend")
+        return {name: getattr(self, name) for name in shared} | {"intercept": self.fit_intercept}
+
+    def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
+        X = validate_data(self, X, reset=reset, **_checks(X))
+        if y is None:
+            raise ValueError("LinearRegression requires y to be passed, but the target y is None.")
+        return X, y
+
+    def _keep(self, result: Fit) -> "LinearRegression":
+        self.result_, self.coef_, self.intercept_ = result, result.coef, result.intercept
+        self.rank_ = max(int(result.rank.reshape(-1)[0]) - self.fit_intercept, 0)
+        return self
+
+
+def _checks(X: Any) -> dict[str, Any]:
+    """Arguments of `validate_data` under which it neither reads nor copies the values of `X`."""
+    on_device = is_array_api_obj(X) and not isinstance(X, np.ndarray)
+    if not (on_device or hasattr(X, "columns") or isinstance(X, np.ma.MaskedArray)):
+        return {"ensure_all_finite": False}
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array, but X has shape {X.shape}. Reshape your data to (n, M)."
+        )
+    return {"skip_check_array": True}

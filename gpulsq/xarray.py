@@ -1,0 +1,191 @@
+"""`fit` along a named dimension of xarray objects."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .core.solution import Status
+from .fitting.fit import fit as fit_arrays
+from .inputs.options import Options
+from .libraries.origin import Origin
+from .results.fit import Fit
+
+__all__ = ["fit"]
+
+PARAM = "param"
+PER_PARAMETER = ("params", "stderr", "pvalues")
+PER_PROBLEM = ("r2", "nobs", "status")
+
+Dims = tuple[Hashable, ...]
+
+
+def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
+    """Fit `y` along `dim`, for every position in its other dimensions.
+
+    Args:
+        X: The name of a coordinate of `y`, or a DataArray with the dimension `dim`. It may share
+            other dimensions with `y`, and have one that `y` lacks, which counts the features.
+        y: The observations. If any argument is backed by Dask, the result is lazy.
+        dim: The dimension of the rows.
+        **options: Those of `gpulsq.fit`, but `missing` defaults to `"drop"`, as xarray skips NaN.
+            `weights` and `sigma` may be DataArrays over any of the dimensions of `y`.
+
+    Returns:
+        `params`, `stderr` and `pvalues` along a new last dimension `"param"`, and `r2`, `nobs`
+        and `status`. A ridge fit has no `stderr` or `pvalues`.
+    """
+    given = {name: options.pop(name, None) for name in ("weights", "sigma")}
+    options = {"missing": "drop"} | options
+    checked = Options(**options)
+    X = _features(X, y, dim)
+    given = {name: _spread(name, value, y, dim) for name, value in given.items()}
+    xr.align(
+        X, y, *(value for value in given.values() if value is not None), join="exact", copy=False
+    )
+
+    feature = tuple(name for name in X.dims if name not in y.dims)
+    batch, targets = _batch_and_targets(X, y, dim)
+    arrays = [
+        _laid_out(X, y, (*batch, dim), feature),
+        _laid_out(y, y, (*batch, dim, *targets)),
+        *(_weights_laid_out(value, y, batch, dim, targets) for value in given.values()),
+    ]
+    if not feature:
+        arrays[0] = arrays[0][..., None]
+    names = checked.model(arrays[0].shape[-1]).names(_feature_names(X, feature))
+    wanted = (*(PER_PARAMETER if checked.penalty is None else ["params"]), *PER_PROBLEM)
+    if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
+        found = _lazy_statistics(arrays, checked, wanted, len(names))
+    else:
+        result = fit_arrays(*arrays[:2], weights=arrays[2], sigma=arrays[3], **options)
+        found = _statistics(result, wanted)
+
+    kept = [name for name in y.dims if name != dim]
+    variables = {
+        name: xr.Variable((*batch, *targets, PARAM)[: values.ndim], values).transpose(*kept, ...)
+        for name, values in found.items()
+    }
+    variables["status"].attrs.update(
+        flag_values=np.array(list(Status), "int8"),
+        flag_meanings=" ".join(status.name for status in Status),
+    )
+    coords = y.coords.to_dataset().drop_dims([dim], errors="ignore").coords
+    return xr.Dataset(variables, coords).assign_coords({PARAM: list(names)})
+
+
+def _features(X: Any, y: Any, dim: Hashable) -> xr.DataArray:
+    if not isinstance(y, xr.DataArray):
+        hint = " Pick one variable, or stack them with y.to_dataarray()." * isinstance(
+            y, xr.Dataset
+        )
+        raise TypeError(f"y must be a DataArray, not {type(y).__name__}.{hint}")
+    if isinstance(X, str):
+        X = y[X]
+    if not isinstance(X, xr.DataArray):
+        raise TypeError(
+            f"X must be the name of a coordinate or a DataArray, not {type(X).__name__}."
+            + " Stack its variables with X.to_dataarray()." * isinstance(X, xr.Dataset)
+        )
+    for name, array in (("y", y), ("X", X)):
+        if dim not in array.dims:
+            raise ValueError(f"{name} has no dimension {dim!r}; it has {array.dims}.")
+    if len(own := [name for name in X.dims if name not in y.dims]) > 1:
+        raise ValueError(
+            f"X has the dimensions {own}, which y lacks, and only one can count the features. "
+            "Stack them, or broadcast y against the others."
+        )
+    if PARAM in y.coords or PARAM in y.dims:
+        raise ValueError(f"The result needs the name {PARAM!r}, which y uses. Rename it in y.")
+    return X
+
+
+def _spread(name: str, value: Any, y: xr.DataArray, dim: Hashable) -> xr.DataArray | None:
+    """Weights or sigmas with named dimensions."""
+    if value is None:
+        return None
+    if not isinstance(value, xr.DataArray):
+        if np.ndim(value) > 1:
+            raise TypeError(f"{name} with several dimensions must be a DataArray, to name them.")
+        value = xr.DataArray(getattr(value, "values", value), dims=(dim,) * np.ndim(value))
+    if extra := [other for other in value.dims if other not in y.dims]:
+        raise ValueError(f"{name} has the dimensions {extra}, which y lacks.")
+    return value
+
+
+def _batch_and_targets(X: xr.DataArray, y: xr.DataArray, dim: Hashable) -> tuple[Dims, Dims]:
+    """The other dimensions of `y`, in an order that lets `fit` read it where it lies."""
+    strides = getattr(y.data, "strides", range(y.ndim, 0, -1))
+    order = sorted(y.dims, key=lambda name: -abs(strides[y.dims.index(name)]))
+    at = order.index(dim)
+    batch = [name for name in order if name in X.dims and name != dim]
+    # The axes on both sides of `dim` flatten into one only by a copy; a batch needs none.
+    if y.chunks is None and math.prod(y.sizes[name] for name in order[at + 1 :]) > 1:
+        batch = batch or order[:at]
+    return tuple(batch), tuple(name for name in order if name not in (*batch, dim))
+
+
+def _laid_out(array: xr.DataArray, y: xr.DataArray, dims: Dims, own: Dims = ()) -> Any:
+    sizes = {name: y.sizes[name] for name in dims} | {name: array.sizes[name] for name in own}
+    return array.variable.set_dims(sizes).data
+
+
+def _weights_laid_out(
+    value: xr.DataArray | None, y: xr.DataArray, batch: Dims, dim: Hashable, targets: Dims
+) -> Any:
+    """Broadcast no further than needed, so that targets go on sharing a design."""
+    if value is None:
+        return None
+    layouts = [(dim,), (*batch, dim), (*batch, dim, *targets)]
+    return _laid_out(value, y, next(dims for dims in layouts if set(value.dims) <= set(dims)))
+
+
+def _feature_names(X: xr.DataArray, feature: Dims) -> list[str]:
+    if not feature:
+        return ["x0" if X.name is None else str(X.name)]
+    prefix = "" if feature[0] in X.coords else "x"
+    return [f"{prefix}{label}" for label in X[feature[0]].values]
+
+
+def _statistics(result: Fit, wanted: tuple[str, ...]) -> dict[str, Any]:
+    # Copies, since the arrays of a Fit are read-only and those of a Dataset are not.
+    return {name: getattr(result, name).copy() for name in wanted}
+
+
+def _lazy_statistics(
+    arrays: list[Any], options: Options, wanted: tuple[str, ...], parameters: int
+) -> dict[str, Any]:
+    import dask
+    import dask.array as da
+
+    from .fitting.dask import plan
+    from .fitting.dask_tasks import answer_of
+
+    X, y, weights, sigma = arrays
+    single = options.degree == 1 and X.dtype == y.dtype == np.float32
+    dtypes = {"params": "f4" if single else "f8", "nobs": "i8", "status": "i1"}
+    grid, options = plan(X, y, weights, sigma, options, measure=True)
+    spans = [(*cell.batch, *cell.targets) for cell in grid.cells]
+    counts = [len(set(along)) for along in zip(*spans, strict=True)]
+    of_answer = dask.delayed(partial(_host_statistics, wanted))
+    blocks = [of_answer(answer_of(options, cell)) for cell in grid.cells]
+
+    def assembled(name: str) -> Any:
+        last = (parameters,) * (name in PER_PARAMETER)
+        shapes = [(*(stop - start for start, stop in own), *last) for own in spans]
+        parts = (
+            da.from_delayed(block[name], shape, dtypes.get(name, "f8"))
+            for block, shape in zip(blocks, shapes, strict=True)
+        )
+        return da.block(np.fromiter(parts, object).reshape(counts + [1] * len(last)).tolist())
+
+    return {name: assembled(name) for name in wanted}
+
+
+def _host_statistics(wanted: tuple[str, ...], answer: Any) -> dict[str, Any]:
+    description, state = answer
+    return _statistics(Fit(replace(description, origin=Origin()), state), wanted)
