@@ -11,6 +11,7 @@ from array_api_compat import is_jax_array
 
 from .base import Array
 from .host import NumPyBackend
+from .pinned import upload
 
 
 class CuPyBackend(NumPyBackend):
@@ -28,7 +29,7 @@ class CuPyBackend(NumPyBackend):
         return array.get()
 
     def from_host(self, array: np.ndarray) -> Array:
-        return cupy.asarray(array)
+        return upload(array)
 
     def put(self, array: Array) -> Array:
         if is_jax_array(array) and [device.platform for device in array.devices()] == ["gpu"]:

@@ -107,24 +107,37 @@ def _make_modules():
 _MODULES = _make_modules()
 
 
-def _take_out_cupy():
-    """Remove and return whichever CuPy is imported, with array-api-compat's view of it."""
-    roots = ("cupy.", "cupyx.", "array_api_compat.cupy.")
-    names = [name for name in list(sys.modules) if f"{name}.".startswith(roots)]
-    vars(array_api_compat).pop("cupy", None)
+# CuPy, and the modules that keep a reference to it or to its arrays.
+_BOUND_TO_CUPY = (
+    *("cupy.", "cupyx.", "array_api_compat.cupy."),
+    *("gpulsq.libraries.cupy.", "gpulsq.libraries.pinned."),
+    *(f"gpulsq.kernels.cuda.{name}." for name in ("launch", "loading", "plan")),
+)
+
+
+def _exchange_cupy(modules):
+    """Put `modules` in the place of whichever CuPy is imported, and return that one."""
+    names = [name for name in list(sys.modules) if f"{name}.".startswith(_BOUND_TO_CUPY)]
+    removed = {name: sys.modules.pop(name) for name in names}
+    sys.modules.update(modules)
+    for name in removed.keys() | modules.keys():
+        parent, _, child = name.rpartition(".")
+        if parent in sys.modules and not f"{parent}.".startswith(_BOUND_TO_CUPY):
+            vars(sys.modules[parent]).pop(child, None)
+            if name in modules:
+                setattr(sys.modules[parent], child, modules[name])
     for helper in vars(array_api_compat.common._helpers).values():
         if hasattr(helper, "cache_clear"):
             helper.cache_clear()
-    if plan := sys.modules.get("gpulsq.kernels.cuda.plan"):
+    if plan := modules.get("gpulsq.kernels.cuda.plan"):
         plan._card.cache_clear()
-    return {name: sys.modules.pop(name) for name in names}
+    return removed
 
 
 @contextlib.contextmanager
 def installed(compute_capability="90", double_cost=2):
     """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run."""
-    previous = _take_out_cupy()
-    sys.modules.update(_MODULES)
+    previous = _exchange_cupy(_MODULES)
     _MODULES["cupy"].launches = []
     try:
         with (
@@ -139,11 +152,7 @@ def installed(compute_capability="90", double_cost=2):
         ):
             yield _MODULES["cupy"]
     finally:
-        ours = _take_out_cupy()
-        _MODULES.update(ours)
-        sys.modules.update(previous)
-        if "array_api_compat.cupy" in previous:
-            array_api_compat.cupy = previous["array_api_compat.cupy"]
+        _MODULES.update(_exchange_cupy(previous))
         runtime.Stream.null.uploads.clear()
 
 

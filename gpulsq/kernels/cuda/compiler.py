@@ -80,17 +80,18 @@ def load(factory: Factory, specialisation: Specialisation) -> Any:
 
     device = cupy.cuda.Device()
     key = (factory, specialisation, device.id)
-    if key not in _loaded:
-        with _lock:
-            if key not in _loaded:
-                digits = device.compute_capability
-                image = cubin(factory, specialisation, (int(digits[:-1]), int(digits[-1])))
-                # RawModule takes a cubin only as a path, and the cache may be read-only.
-                with tempfile.TemporaryDirectory() as directory:
-                    path = Path(directory, "kernel.cubin")
-                    path.write_bytes(image)
-                    module = cupy.RawModule(path=str(path))
-                    _loaded[key] = module.get_function(_ENTRY.findall(image)[0].decode())
+    if kernel := _loaded.get(key):
+        return kernel
+    with _lock:
+        if key not in _loaded:
+            digits = device.compute_capability
+            image = cubin(factory, specialisation, (int(digits[:-1]), int(digits[-1])))
+            # RawModule takes a cubin only as a path, and the cache may be read-only.
+            with tempfile.TemporaryDirectory() as directory:
+                path = Path(directory, "kernel.cubin")
+                path.write_bytes(image)
+                module = cupy.RawModule(path=str(path))
+                _loaded[key] = module.get_function(_ENTRY.findall(image)[0].decode())
     return _loaded[key]
 
 

@@ -1,9 +1,12 @@
 """Use the scalar functions shared with the CPU on the device."""
 
-import builtins
+import ast
+import inspect
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
+
+from ..scalar import Shape
 
 Function = Callable[..., Any]
 
@@ -18,35 +21,44 @@ class Toolkit(NamedTuple):
 
 
 def looped(toolkit: Toolkit, function: Function) -> Function:
-    """A device function that keeps its loops, so its sizes may be known only at run time."""
+    """A device function that keeps its loops. It takes its `shape` as a plain tuple."""
     jit = toolkit.cuda.jit(device=True)
     # Unlike `cuda.selp`, a conditional expression takes branches of different types.
     where = jit(lambda condition, chosen, otherwise: chosen if condition else otherwise)
-    return rebind(function, {"sqrt": toolkit.math.sqrt, "where": where}, jit)
+
+    def on_device(original: FunctionType, scope: dict[str, Any]) -> Function:
+        tree = _ShapeByPosition().visit(ast.parse(inspect.getsource(original)))
+        scope |= {"Any": Any, "Shape": Shape}
+        exec(compile(ast.fix_missing_locations(tree), f"<{original.__name__}>", "exec"), scope)
+        return jit(scope[original.__name__])
+
+    return rebind(function, {"sqrt": toolkit.math.sqrt, "where": where}, on_device)
 
 
 def rebind(
     function: Function,
     primitives: dict[str, Function],
-    wrap: Callable[[Function], Function] = lambda copy: copy,
+    remake: Callable[..., Function] = lambda original, scope: FunctionType(
+        original.__code__, scope
+    ),
 ) -> Function:
-    """Copy `function` and all that it calls, with the primitives swapped and each copy wrapped."""
-    copies: dict[Function, Function] = {}
+    """`remake` `function` and all that it calls, each with globals in which these are swapped."""
+    copies = dict(primitives)
 
     def replace(name: str, value: Any) -> Any:
-        if name in primitives:
-            return primitives[name]
-        return copy(value) if isinstance(value, FunctionType) else value
+        if name not in copies and isinstance(value, FunctionType):
+            used = value.__globals__.keys() & value.__code__.co_names
+            scope = {other: replace(other, value.__globals__[other]) for other in used}
+            copies[name] = remake(value, scope | {"__name__": value.__module__})
+        return copies.get(name, value)
 
-    def copy(original: FunctionType) -> Function:
-        if original not in copies:
-            code = original.__code__
-            scope: dict[str, Any] = {"__name__": original.__module__, "__builtins__": builtins}
-            copies[original] = wrap(
-                FunctionType(code, scope, None, original.__defaults__, original.__closure__)
-            )
-            for name in original.__globals__.keys() & code.co_names:
-                scope[name] = replace(name, original.__globals__[name])
-        return copies[original]
+    return replace(function.__name__, function)
 
-    return replace("", function)
+
+class _ShapeByPosition(ast.NodeTransformer):
+    """The compiler cannot build a named tuple, and takes minutes over a constant one."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id == "shape":
+            return ast.Subscript(node.value, ast.Constant(Shape._fields.index(node.attr)), node.ctx)
+        return self.generic_visit(node)

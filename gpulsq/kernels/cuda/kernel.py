@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import cupy
-
 from . import compiler
 from .device import Toolkit
 from .trace import INTEGER, REAL, Array, Program, Value
@@ -57,9 +55,9 @@ def _signature(argument: Any, values: list[Any]) -> Any:
     if isinstance(argument, tuple):
         return type(argument), *[_signature(field, values) for field in argument]
     values.append(argument)
-    if isinstance(argument, cupy.ndarray):
-        return _pointer(argument.dtype)
-    return REAL if isinstance(argument, float) else INTEGER
+    if isinstance(argument, int | float):  # which CuPy passes as 64 bits
+        return REAL if isinstance(argument, float) else INTEGER
+    return _pointer(argument.dtype)
 
 
 def _placeholder(program: Program, signature: Any, types: list[str]) -> Any:

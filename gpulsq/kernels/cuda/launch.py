@@ -20,11 +20,11 @@ from ...libraries.cupy import CUPY
 from ..protocol import empty_solution
 from ..scalar import Shape, row_start, shape_of
 from . import compiler, loading, plan, registers, tiles
-from .kernel import Fixed, fixed_if_one
+from .kernel import Fixed
 from .pieces import FAN_IN, Pieces, add_pieces
 from .reading import Shifts, Source
 from .shift import find_shifts
-from .solve import Terms, packed_size, shared_slots, solve_sums
+from .solve import Terms, packed_size, room_for, solve_sums, units_per_block
 from .trace import WARP
 
 BLOCK = 128
@@ -110,17 +110,20 @@ def _fit_in_steps(task: Task, chosen: plan.Plan, problems: Problems, out: Soluti
     kind = _model_shape(Model(1, min(model.degree, 4), False, model.intercept))
     find_shifts(source.units * model.features, BLOCK, kind, source, model.features, shifts)
     packed = _packed_sums(model, chosen, source, shifts, False)
-
-    # The tables travel while the sums are being taken.
-    shape = shape_of(task)
-    names = [name for name, value in shape._asdict().items() if isinstance(value, tuple)]
-    tables = {name: cupy.asarray(np.array(getattr(shape, name), np.int64)) for name in names}
-    terms = _terms(task)._replace(rounding=cupy.asarray(task.rounding))
-    slots = shared_slots(model.size)
+    device, room = cupy.cuda.Device().id, room_for(model.size)
+    shape = Shape(
+        *(_table(f, "i8", device) if type(f) is tuple else int(f) for f in shape_of(task))
+    )
+    terms = _terms(task)._replace(rounding=_table(tuple(task.rounding.tolist()), "f8", device))
     solve_sums(
-        source.units, slots[0], Fixed(slots), shape._replace(**tables), terms,
-        packed, source.units, fixed_if_one(problems.width), out,
+        source.units, units_per_block(room),
+        Fixed(room), shape, terms, packed, source.units, problems.width, out,
     )  # fmt: skip
+
+
+@lru_cache(maxsize=256)
+def _table(values: tuple[Any, ...], dtype: str, device: int) -> Any:
+    return cupy.asarray(np.array(values, dtype), blocking=True)  # so any stream may use it
 
 
 def _packed_sums(

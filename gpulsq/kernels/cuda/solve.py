@@ -8,7 +8,7 @@ from .. import scalar
 from ..scalar import INTERNAL, INVERSE, RAW, Shape, row_start, work_size
 from .kernel import Kernel
 from .reading import Shifts
-from .trace import BOOLEAN, REAL, Program, integer, split, traced
+from .trace import BOOLEAN, REAL, WARP, Program, integer, split, traced
 
 SHARED_VALUES = 48 * 1024 // 8
 
@@ -46,17 +46,24 @@ def solve_in_registers(
     out.targets.level[place[0]] = shifts.y
 
 
-def shared_slots(size: int) -> tuple[int, int, int, int]:
-    """How many units fit a block's shared memory, and each one's room for sums, work and shifts."""
-    room = -(-(size - 1) // 8) * 8 + 1  # so that few sizes need a kernel of their own
-    lengths = (packed_size(room) | 1, work_size(room) | 1, room)  # odd, to use all the banks
-    return (min(32, SHARED_VALUES // sum(lengths)), *lengths)
+def room_for(size: int) -> int:
+    """The size that `solve_sums` is compiled for, so that few sizes need a kernel of their own."""
+    return -(-(size - 1) // 8) * 8 + 1
+
+
+def _shared_lengths(size: int) -> tuple[int, int, int]:
+    """A unit's room for its sums, work and shifts; odd, so that threads use different banks."""
+    return packed_size(size) | 1, work_size(size) | 1, size | 1
+
+
+def units_per_block(size: int) -> int:
+    return min(WARP, SHARED_VALUES // sum(_shared_lengths(size)))
 
 
 @Kernel
 def solve_sums(
     program: Program,
-    slots: tuple[int, ...],
+    room: int,
     shape: Shape,
     terms: Terms,
     packed: Any,
@@ -65,14 +72,14 @@ def solve_sums(
     out: Solution,
 ) -> None:
     """For any size, with `out`'s shifts. Local arrays this large would reserve gigabytes."""
-    threads, *lengths = slots
+    threads, lengths = units_per_block(room), _shared_lengths(room)
     sums, work, shift = (program.shared(threads, n).row(program.thread) for n in lengths)
     unit = program.index
     program.leave_if(unit >= units)
     place, count = (unit, *split(unit, width)), packed_size(shape.size)
-    for index in program.each(count):
+    for index in program.loop(0, count):
         sums[index] = packed[unit * count + index]
-    for feature in program.each(shape.features):
+    for feature in program.loop(0, shape.features):
         shift[feature] = out.designs.shift[place[1] * shape.features + feature]
 
     arguments = (shape, sums, shift, terms.rounding, terms.ridge, PLAIN_ERROR, work)
@@ -127,5 +134,5 @@ def _store_target(
 
 def _copy(program: Program, out: Any, row: Any, values: Any, first: Any, count: Any) -> None:
     base = row * count
-    for index in program.each(count):
+    for index in range(count) if isinstance(values, list) else program.loop(0, count):
         out[base + index] = values[first + index]

@@ -66,10 +66,6 @@ class Program:
             yield index
             index.set(index + step)
 
-    def each(self, count: Any) -> Iterator[Any]:
-        """`range(count)`, unrolled if `count` is a constant."""
-        return iter(range(count)) if isinstance(count, int) else self.loop(0, count)
-
     @contextmanager
     def when(self, condition: Any) -> Iterator[None]:
         if condition is True:
@@ -118,10 +114,7 @@ class Program:
         if isinstance(value, Value | Array):
             return value.name
         if isinstance(value, tuple):
-            maker = "" if type(value) is tuple else type(value).__name__
-            if maker:
-                self._scope[maker] = type(value)
-            return f"{maker}({''.join(f'{self._spell(item)}, ' for item in value)})"
+            return f"({''.join(f'{self._spell(item)}, ' for item in value)})"
         if isinstance(value, str | int | float | np.number):
             return f"({value.item() if isinstance(value, np.number) else value!r})"
         raise TypeError(f"a kernel can use only numbers and tuples on the device, not {value!r}")
