@@ -22,7 +22,7 @@ import gpulsq
 
 FEATURES = [f"x{j}" for j in range(8)]
 TRUTH = np.arange(1.0, 10.0)  # the intercept, then a coefficient for each feature
-BATCH_ROWS = 1 << 16
+BATCH_ROWS = 1 << 17
 FILE_ROWS = 1 << 21
 MIB = 1 << 20
 

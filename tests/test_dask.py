@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -155,6 +157,15 @@ def test_options_mean_what_they_do_in_memory(options):
     assert (result.backend, result.engine) == (expected.backend, expected.engine)
 
 
+def test_threads_may_be_the_first_to_import_a_backend():
+    code = (
+        "import dask, dask.array as da, gpulsq; dask.config.set(num_workers=4); "
+        "x = da.map_blocks(lambda b: __import__('time').sleep(b[0] / 400) or b, "
+        "da.arange(80.0, chunks=20), dtype=float); gpulsq.fit(x, x % 7, backend='jax')"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_the_ridge_is_applied_once():
     X, y = data()
     result = gpulsq.fit(da.from_array(X, 20), y, ridge=7.0)
@@ -200,7 +211,15 @@ def test_frames_keep_their_names_through_filters_and_empty_partitions(tmp_path):
         for f in (lazy[lazy.w > 1.4], frame[frame.w > 1.4])
     )
     assert_same(result, expected)
-    assert_allclose(result.predict(frame), expected.predict(frame))
+    assert_allclose(result.predict(lazy[["a", "c"]]), expected.predict(frame))
+
+
+def test_columns_of_one_parquet_data_set_need_no_measuring(tmp_path):
+    dd.from_pandas(table(), npartitions=6).to_parquet(tmp_path)
+    lazy, computes = dd.read_parquet(tmp_path), []
+    with dask.callbacks.Callback(start=computes.append):
+        gpulsq.fit(lazy[["a", "b", "c"]], lazy.y)
+    assert len(computes) == 1
 
 
 @pytest.mark.parametrize(

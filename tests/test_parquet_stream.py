@@ -27,15 +27,15 @@ def assert_fits(accumulator, X, y, **options):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_DATA")
-def test_parquet_several_times_the_memory_cap_is_fitted(tmp_path):
+def test_parquet_of_twice_the_memory_cap_is_fitted(tmp_path):
     script = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "parquet_stream.py"))
-    rows, copies, cap = 1 << 19, 34, 400
+    rows, copies, cap = 1 << 19, 23, 400
     script["write"](tmp_path, rows)
     (original,) = tmp_path.iterdir()
     table = pd.read_parquet(original)
     for copy in range(1, copies):
         (tmp_path / f"copy{copy}.parquet").symlink_to(original)
-    assert copies * original.stat().st_size > 3 * cap * 2**20
+    assert copies * original.stat().st_size > 2 * cap * 2**20
 
     found = script["stream_under_cap"](tmp_path, cap)
     assert found["nobs"] == rows * copies

@@ -20,7 +20,7 @@ from ..libraries import NUMPY
 from ..results.fit import Fit
 from ..results.state import Description, State
 from .call import finish
-from .dask_pieces import LABELS, Grid, Span, grid_of
+from .dask_pieces import AS_BUILT, LABELS, Grid, Span, grid_of
 from .dask_tasks import Answer, InvalidPiece, answer_of, fault_of
 
 
@@ -51,7 +51,7 @@ def plan(
 
 def _fit(grid: Grid, options: Options, progress: bool) -> Fit:
     tasks = [answer_of(options, cell) for cell in grid.cells]
-    answers = _compute_with_bar(tasks) if progress else dask.compute(*tasks)
+    answers = _compute_with_bar(tasks) if progress else dask.compute(*tasks, **AS_BUILT)
     with NUMPY.context():
         state = _joined_state(grid, answers)
     return finish(_joined_description(grid, answers), state)
@@ -61,7 +61,7 @@ def _compute_with_bar(tasks: list[Delayed]) -> tuple[Any, ...]:
     from tqdm.dask import TqdmCallback
 
     with TqdmCallback(desc="gpulsq"):  # only local schedulers call it; a cluster returns at once
-        started = dask.persist(*tasks)
+        started = dask.persist(*tasks, **AS_BUILT)
     distributed = sys.modules.get("distributed")
     if distributed is None or not (futures := distributed.futures_of(started)):
         return dask.compute(*started)
@@ -76,7 +76,7 @@ def _compute_with_bar(tasks: list[Delayed]) -> tuple[Any, ...]:
 def _first_fault(grid: Grid, options: Options, found: InvalidPiece) -> InvalidValue:
     """Workers stop at whichever fault they meet, so look for one in the pieces before it."""
     pieces = [piece for cell in grid.cells for piece in cell.pieces if piece.start <= found.start]
-    faults = dask.compute(*(fault_of(options, piece) for piece in pieces))
+    faults = dask.compute(*(fault_of(options, piece) for piece in pieces), **AS_BUILT)
     first = min([found, *filter(None, faults)], key=lambda fault: (fault.start, fault.position))
     return InvalidValue(first.argument, first.position, first.fault)
 

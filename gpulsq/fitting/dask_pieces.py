@@ -7,6 +7,7 @@ import itertools
 import math
 import sys
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import dask
@@ -14,6 +15,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from ..core.data import EVERYTHING
 from ..inputs.arrays import array_of
 from ..inputs.frames import frame_of
 from ..inputs.labels import grouping_of
@@ -21,6 +23,8 @@ from ..inputs.shapes import Shape, split_x, targets_of, weight_layout
 
 LABELS = "The cluster labels"
 UNKNOWN: Any = math.nan  # one object, so that shapes which hold it compare equal
+# Dask's only optimisation of these graphs takes time that grows with the square of the chunks.
+AS_BUILT: dict[str, Any] = {"optimize_graph": False}
 
 Span = tuple[int, int]
 
@@ -28,8 +32,8 @@ Span = tuple[int, int]
 class Piece(NamedTuple):
     """The same rows of the same problems in every argument."""
 
-    values: dict[str, Delayed]
-    corners: dict[str, Shape]  # where each value starts in its whole argument
+    values: tuple[Delayed, ...]
+    corners: dict[str, Shape]  # the argument of each value, and where in it the value starts
     start: Shape  # the same along the batch axes and the rows
 
 
@@ -52,7 +56,7 @@ class Argument:
     """An array or a frame as a grid of blocks. In-memory data is a single block."""
 
     def __init__(self, name: str, value: Any) -> None:
-        if "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray):
+        if isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ())):
             value = value.data
         self.is_lazy = dask.is_dask_collection(value)
         self.chunks: list[Sequence[Any]]
@@ -65,12 +69,14 @@ class Argument:
             # Optimised one by one, X and y would each recompute the chunks that they share.
             self.blocks, self.chunks = value.to_delayed(optimize_graph=False), list(value.chunks)
         elif self.is_lazy:
-            if not hasattr(type(value), "divisions"):
+            if not (hasattr(type(value), "divisions") and value.ndim):
                 raise TypeError(
                     f"{name} is a Dask {type(value).__name__}; fit takes Dask arrays, frames and "
-                    "series. Convert it, for example with dask.array.from_delayed."
+                    "series. Compute it, or convert it with dask.array.from_delayed."
                 )
-            partitions = value.to_delayed()
+            # Tuning joins partitions by how many columns are read, so differently in X and y.
+            with dask.config.set({"optimization.tune.active": False}):
+                partitions = value.to_delayed()
             self.blocks = np.fromiter(partitions, object).reshape(-1, *[1] * (value.ndim - 1))
             self.chunks = [[UNKNOWN] * len(partitions)]
             self.chunks += [[len(value.columns)]] if value.ndim == 2 else []
@@ -90,6 +96,11 @@ class Argument:
     def shape(self) -> Shape:
         return tuple(map(sum, self.chunks))
 
+    @cached_property
+    def edges(self) -> list[np.ndarray]:
+        """Where the blocks meet along each axis; to be read only once `chunks` is final."""
+        return [np.cumsum([0, *chunks]) for chunks in self.chunks]
+
     def cut(self, spans: tuple[Span, ...]) -> Delayed:
         """The values within `spans`, which must lie in one block."""
         if spans not in self._cuts:
@@ -97,19 +108,17 @@ class Argument:
         return self._cuts[spans]
 
     def _cut(self, spans: tuple[Span, ...]) -> Delayed:
-        if not self.is_lazy:
-            return dask.delayed(_sliced(self.value, spans, self.is_frame), traverse=False)
         index, within = [], []
         for (start, stop), edges in zip(spans, self.edges, strict=True):
             index.append(at := int(np.searchsorted(edges, start, "right")) - 1)
-            within.append((int(start - edges[at]), int(stop - edges[at])))
+            first, last = edges[at : at + 2].tolist()
+            is_whole = (start, stop) == (first, last)
+            within.append(EVERYTHING if is_whole else slice(start - first, stop - first))
+        sliced = partial(_sliced, tuple(within), self.is_frame)
+        if not self.is_lazy:
+            return dask.delayed(sliced(self.value), traverse=False)
         block = self.blocks[tuple(index)]
-        if within == [(0, chunks[at]) for chunks, at in zip(self.chunks, index, strict=True)]:
-            return block
-        return dask.delayed(_sliced)(block, tuple(within), self.is_frame)
-
-    def fix_edges(self) -> None:
-        self.edges = [np.cumsum([0, *chunks]) for chunks in self.chunks]
+        return block if all(cut is EVERYTHING for cut in within) else dask.delayed(sliced)(block)
 
 
 def grid_of(given: dict[str, Any], measure: bool) -> Grid:
@@ -149,16 +158,16 @@ def grid_of(given: dict[str, Any], measure: bool) -> Grid:
     for argument in arguments.values():
         if is_paired and argument.chunks:
             argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
-        argument.fix_edges()
     axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
     return Grid(batch, targets, _cells(arguments, axes, len(batch)), not is_paired)
 
 
 def _measure(arguments: list[Argument]) -> None:
     first_columns = [a.blocks.reshape(len(a.blocks), -1)[:, 0] for a in arguments]
-    lengths = dask.compute(*(list(map(dask.delayed(len), blocks)) for blocks in first_columns))
-    for argument, found in zip(arguments, lengths, strict=True):
-        argument.chunks[0] = found
+    tasks = map(dask.delayed(len), itertools.chain(*first_columns))
+    lengths = iter(dask.compute(*tasks, **AS_BUILT))
+    for argument in arguments:
+        argument.chunks[0] = list(itertools.islice(lengths, len(argument.blocks)))
 
 
 def _axes(name: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> list[int | None]:
@@ -191,7 +200,7 @@ def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> li
                 for axis, edges in zip(axes[name], argument.edges, strict=True)
             )
             values[name], corners[name] = argument.cut(own), tuple(start for start, _ in own)
-        return Piece(values, corners, corners["y"][: row + 1])
+        return Piece(tuple(values.values()), corners, corners["y"][: row + 1])
 
     return [
         Cell(batch, targets, [piece((*batch, rows, *targets)) for rows in spans[row]])
@@ -200,13 +209,12 @@ def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> li
     ]
 
 
-def _sliced(value: Any, spans: tuple[Span, ...], is_frame: bool) -> Any:
-    index = tuple(slice(*span) for span in spans)
+def _sliced(index: tuple[slice, ...], is_frame: bool, value: Any) -> Any:
     if not is_frame:
         return value[index]
     import narwhals as nw
 
     wrapped = getattr(value, "__wrapped__", value)  # a formulaic model matrix
     frame = nw.from_native(wrapped, allow_series=True, pass_through=True)
-    whole = len(spans) == 1 or spans[1] == (0, value.shape[1])
-    return nw.to_native(frame[index[0] if whole else index], pass_through=True)
+    only_rows = all(cut == EVERYTHING for cut in index[1:])
+    return nw.to_native(frame[index[0] if only_rows else index], pass_through=True)

@@ -25,6 +25,7 @@ from .partial import Partial, merged, solve, summarise
 FAN_IN = 8
 
 Answer = tuple[Description, State]
+Step = Callable[..., Any]
 
 
 class InvalidPiece(InvalidValue):
@@ -52,31 +53,40 @@ def answer_of(options: Options, cell: Cell) -> Delayed:
 
 def fault_of(options: Options, piece: Piece) -> Delayed:
     """The first invalid value of `piece`, as an exception, or None."""
-    return _task(_find_fault, options, piece._replace(values={}))(piece.values)
+    return _on_piece(_check, options, piece, run=_fault_found)
 
 
-def _task(function: Callable[..., Any], *fixed: Any, name: str | None = None) -> Any:
+def _task(function: Step, *fixed: Any, name: str | None = None) -> Any:
     # Bound beforehand, so that Dask does not search them for collections.
     bound = dask.delayed(partial(function, *fixed), pure=False)
     label = (name or function.__name__).lstrip("_")
     return lambda *arguments: bound(*arguments, dask_key_name=f"gpulsq-{label}-{uuid4().hex}")
 
 
-def _on_piece(step: Callable[..., Any], options: Options, piece: Piece, *others: Any) -> Delayed:
-    fixed = step, options, piece._replace(values={})
-    return _task(_run, *fixed, name=step.__name__)(piece.values, *others)
+def _on_piece(
+    step: Step, options: Options, piece: Piece, *others: Delayed, run: Step | None = None
+) -> Delayed:
+    task = _task(run or _run, step, options, piece._replace(values=()), name=step.__name__)
+    return task(*piece.values, *others)
 
 
 def _tree(merge: Callable[[Any, Any], Any], nodes: list[Delayed]) -> Delayed:
     while len(nodes) > 1:
         groups = (nodes[start : start + FAN_IN] for start in range(0, len(nodes), FAN_IN))
-        nodes = list(map(_task(fold, merge, name="merge"), groups))
+        task = _task(_merge, merge)
+        nodes = [task(*group) for group in groups]
     return nodes[0]
 
 
-def _run(
-    step: Callable[..., Any], options: Options, piece: Piece, values: dict[str, Any], *others: Any
-) -> Any:
+def _merge(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    return fold(merge, parts)
+
+
+def _run(step: Step, options: Options, piece: Piece, *arguments: Any) -> Any:
+    values, others = (
+        dict(zip(piece.corners, arguments, strict=False)),
+        arguments[len(piece.corners) :],
+    )
     X, y, weights, sigma = map(values.get, ("X", "y", "weights", "sigma"))
     inputs = inputs_of(X, y, weights, sigma, options.missing, allow_empty=True)
     if LABELS in values:
@@ -131,14 +141,15 @@ def _with_errors(answer: Answer, share: Share) -> Answer:
         return answer[0], answer[1]._replace(robust=share.robust())
 
 
-def _find_fault(options: Options, piece: Piece, values: dict[str, Any]) -> InvalidPiece | None:
-    def check(options: Options, inputs: Inputs) -> None:
-        with inputs.origin.backend.context(inputs.origin.device):
-            refuse_invalid(inputs, options.missing)
-        if isinstance(options.cov, Cluster):
-            grouping_of(options.cov.labels, LABELS, inputs.data.y.shape[1], {}, None)
+def _check(options: Options, inputs: Inputs) -> None:
+    with inputs.origin.backend.context(inputs.origin.device):
+        refuse_invalid(inputs, options.missing)
+    if isinstance(options.cov, Cluster):
+        grouping_of(options.cov.labels, LABELS, inputs.data.y.shape[1], {}, None)
 
+
+def _fault_found(*arguments: Any) -> InvalidPiece | None:
     try:
-        return _run(check, options, piece, values)
+        return _run(*arguments)
     except InvalidPiece as fault:
         return fault
