@@ -1,6 +1,5 @@
 """The simulated GPU is as strict as a real one, and kernels compile and cache without either."""
 
-import math
 import multiprocessing
 import os
 import subprocess
@@ -8,7 +7,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
 import array_api_compat
 import numpy as np
@@ -17,10 +15,8 @@ from standin import KernelError, installed, simulator
 
 from gpulsq.kernels.cuda import compiler
 from gpulsq.kernels.cuda.compiler import Source
-from gpulsq.kernels.cuda.device import INTEGER, REAL, consteval, looped, unrolled
-
-ALL_LANES = 0xFFFFFFFF
-MMA = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1},{%2},{%3},{%4,%5};"
+from gpulsq.kernels.cuda.kernel import Kernel
+from gpulsq.kernels.cuda.trace import ALL_LANES, MMA, Exact
 
 needs_compiler = pytest.mark.skipif(not compiler.is_installed(), reason="needs numba-cuda-mlir")
 
@@ -46,7 +42,7 @@ def tile_product(toolkit, scale):
         c[8 * group + 2 * member] = left
         c[8 * group + 2 * member + 1] = right
         total = left + right
-        for distance in consteval((1, 2)):
+        for distance in (1, 2):
             total += cuda.shfl_xor_sync(ALL_LANES, total, distance)
         totals[lane % 8] = cuda.shfl_sync(ALL_LANES, total, 4 * (lane % 8))
 
@@ -163,111 +159,36 @@ def test_a_barrier_publishes_shared_memory():
     np.testing.assert_array_equal(values, expected)
 
 
-# Shared scalar code: the primitives are replaced by name, so their bodies do not matter here.
-def fma(a, b, c):
-    raise NotImplementedError
-
-
-def where(condition, chosen, otherwise):
-    raise NotImplementedError
-
-
-class Layout(NamedTuple):
-    size: int
-    row_starts: tuple
-
-
-def dot_rows(packed, first, second, length):
-    total = 0.0
-    for k in range(length):
-        total = fma(packed[first + k], packed[second + k], total)
-    return total
-
-
-def cholesky(packed, layout):
-    for i in range(layout.size):
-        for j in range(i + 1):
-            row, above = layout.row_starts[i], layout.row_starts[j]
-            rest = packed[row + j] - dot_rows(packed, row, above, j)
-            if i == j:
-                packed[row + j] = math.sqrt(where(rest > 0, rest, math.nan))
-            else:
-                packed[row + j] = rest / packed[above + j]
-
-
-def factor(toolkit, size, unroll):
-    cuda, entries = toolkit.cuda, size * (size + 1) // 2
-    layout = Layout(size, tuple(i * (i + 1) // 2 for i in range(size)))
-    step = unrolled(toolkit, cholesky, REAL, layout) if unroll else looped(toolkit, cholesky)
-
-    def factor_packed(matrix):
-        packed = cuda.local.array(consteval(entries), np.float64)
-        for e in consteval(range(entries)):
-            packed[e] = matrix[e]
-        if consteval(unroll):
-            step(packed)
-        else:
-            step(packed, layout)
-        for e in consteval(range(entries)):
-            matrix[e] = packed[e]
-
-    return Source(factor_packed, ["float64*"], max_threads=128)
-
-
-def exact_product(a, b):
-    product = a * b
-    return product, fma(a, b, -product), product - 1
-
-
-def multiply_exactly(toolkit):
-    step = unrolled(toolkit, exact_product, REAL, REAL)
-
-    def multiply(a, b, out):
-        out[0], out[1], out[2] = step(a, b)
-
-    return Source(multiply, ["float64", "float64", "float64*"])
-
-
-@pytest.mark.parametrize("unroll", [False, True])
-def test_shared_functions_run_on_the_device(cp, unroll):
-    rows = np.random.default_rng(0).normal(size=(20, 6))
-    gram, lower = rows.T @ rows, np.tril_indices(6)
-    packed = cp.asarray(gram[lower])
-    compiler.load(factor, (6, unroll))((1,), (1,), (packed,))
-    np.testing.assert_allclose(packed.get(), np.linalg.cholesky(gram)[lower], rtol=1e-12)
+@Kernel
+def multiply_exactly(program, a, b, out):
+    program.exact = True
+    out[0], out[1] = Exact.two_product(a, b)
+    out[2] = a * b - 1
 
 
 def test_fma_is_exact(cp):
     out = cp.empty(3)
-    compiler.load(multiply_exactly, ())((1,), (1,), (0.1, 0.7, out))
+    multiply_exactly(1, 1, 0.1, 0.7, out)
     assert sum(map(Fraction, out.get()[:2])) == Fraction(0.1) * Fraction(0.7)
 
 
-def test_unrolled_code_sees_stores_through_an_alias():
-    def bump(first, second, i):
-        before = first[1]
-        second[1] = before + 1
-        first[i] = first[1] + 1
-        return first[1] - before
-
-    values = np.zeros(2)
-    assert unrolled(simulator.TOOLKIT, bump, REAL, REAL, INTEGER)(values, values, 1) == 2
-
-
-def test_unrolled_code_cannot_branch_on_data():
-    with pytest.raises(TypeError, match="looped"):
-        unrolled(simulator.TOOLKIT, lambda x: 1.0 if x > 0 else 2.0, REAL)
-
-
 @needs_compiler
-def test_unrolled_arrays_stay_in_registers():
-    assert ".local" not in compiler.build(factor, (10, True), (9, 0)).ptx
-
-
-@needs_compiler
-def test_unrolled_products_are_not_fused():
-    ptx = compiler.build(multiply_exactly, (), (9, 0)).ptx
+def test_exact_products_are_not_fused():
+    with installed(compiled=True) as cp:
+        multiply_exactly(1, 1, 0.1, 0.7, cp.empty(3))
+    ptx = cp.launches[0].compiled.ptx
     assert (ptx.count("fma.rn.f64"), ptx.count("mul.rn.f64"), ptx.count("add.rn.f64")) == (1, 1, 1)
+
+
+@needs_compiler
+def test_compiled_code_is_held_to_its_bounds():
+    with installed(compiled=True) as cp, pytest.raises(KernelError, match="out of bounds"):
+        multiply_exactly(1, 1, 0.1, 0.7, cp.empty(3)[:2])
+
+
+def test_python_cannot_branch_on_a_device_value(cp):
+    with pytest.raises(TypeError, match="cannot branch"):
+        Kernel(lambda program, x: 1.0 if x > 0 else 2.0)(1, 1, 0.5)
 
 
 @needs_compiler
@@ -300,11 +221,12 @@ def builds(tmp_path, monkeypatch):
 
 
 def test_each_kernel_is_built_once(builds, monkeypatch):
-    requests = [(f, (n,), (m, 0)) for f in (tile_product, factor) for n in (1, 2) for m in (8, 9)]
+    factories = (tile_product, multiply_exactly.factory)
+    requests = [(f, (n,), (m, 0)) for f in factories for n in (1, 2) for m in (8, 9)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda request: compiler.cubin(*request), requests * 4))
     assert len(builds) == len(requests)
-    monkeypatch.setattr(compiler, "_environment_digest", lambda file: "edited")
+    monkeypatch.setattr(compiler, "_environment", lambda: "edited")
     compiler.cubin(*requests[0])
     assert len(builds) == len(requests) + 1
 

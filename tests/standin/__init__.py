@@ -16,7 +16,7 @@ import pytest
 
 from gpulsq.kernels.cuda import compiler
 
-from . import arrays, runtime, simulator
+from . import arrays, ptx, runtime, simulator
 from .simulator import KernelError
 
 __all__ = ["KernelError", "Launch", "fake_cupy", "installed"]
@@ -27,14 +27,17 @@ class Launch(NamedTuple):
     specialisation: tuple
     grid: tuple
     block: tuple
+    compiled: compiler.Compiled | None
 
 
 class _Kernel:
     """Plays `cupy.RawKernel`, and checks what a real launch would silently misread."""
 
-    def __init__(self, factory, specialisation):
-        self.factory, self.specialisation = factory, specialisation
+    def __init__(self, factory, specialisation, compiled):
+        self.factory, self.specialisation, self.compiled = factory, specialisation, compiled
         self.source = factory(simulator.TOOLKIT, *specialisation)
+        if compiled:
+            self.source = self.source._replace(body=ptx.Kernel(compiled.ptx))
 
     def __call__(self, grid, block, args, *, stream=None):
         if not (isinstance(grid, tuple) and isinstance(block, tuple)):
@@ -42,7 +45,8 @@ class _Kernel:
         if np.prod(block) > (self.source.max_threads or 1024):
             raise KernelError(f"a block of {block} threads is more than the kernel allows")
         values = [_argument(*pair) for pair in zip(args, self.source.parameters, strict=True)]
-        _MODULES["cupy"].launches.append(Launch(self.factory, self.specialisation, grid, block))
+        launch = Launch(self.factory, self.specialisation, grid, block, self.compiled)
+        _MODULES["cupy"].launches.append(launch)
         simulator.launch(self.source.body, grid, block, values)
 
 
@@ -59,12 +63,12 @@ def _argument(value, parameter):
     return value
 
 
-_kernels = {}
+_kernels, _real_build = {}, compiler.build
 
 
 @functools.cache
-def _build(factory, specialisation, capability):
-    kernel = _Kernel(factory, specialisation)
+def _build(build, factory, specialisation, capability):
+    kernel = _Kernel(factory, specialisation, build and build(factory, specialisation, capability))
     name = f"_Z0gpulsq_{id(kernel)}"
     _kernels[name] = kernel
     return compiler.Compiled(f".text.{name}".encode(), ptx="")
@@ -135,8 +139,12 @@ def _exchange_cupy(modules):
 
 
 @contextlib.contextmanager
-def installed(compute_capability="90", double_cost=2):
-    """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run."""
+def installed(compute_capability="90", double_cost=2, compiled=False):
+    """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run.
+
+    It runs their Python bodies or, if `compiled`, the PTX that the real compiler makes of them.
+    """
+    build = functools.partial(_build, _real_build if compiled else None)
     previous = _exchange_cupy(_MODULES)
     _MODULES["cupy"].launches = []
     try:
@@ -144,7 +152,7 @@ def installed(compute_capability="90", double_cost=2):
             tempfile.TemporaryDirectory() as cache,
             # Simulated kernels must never be mistaken for compiled ones.
             mock.patch.object(compiler, "cache_directory", lambda: Path(cache)),
-            mock.patch.object(compiler, "build", _build),
+            mock.patch.object(compiler, "build", build),
             mock.patch.object(compiler, "is_installed", lambda: True),
             mock.patch.dict(compiler._loaded, clear=True),
             mock.patch.object(runtime.Device, "compute_capability", compute_capability),

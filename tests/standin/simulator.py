@@ -256,7 +256,11 @@ def _inline_ptx(instruction, *operands):
         raise NotImplementedError(f"the simulator does not know {instruction!r}")
     if not all(isinstance(value, float) for value in operands[5::2]):
         raise KernelError("the operands of the matrix instruction must be float64")
-    return _wait(FULL_MASK, _multiply_tiles, operands[5::2])
+    return multiply_tiles(*operands[5::2])
+
+
+def multiply_tiles(*operands):
+    return _wait(FULL_MASK, _multiply_tiles, operands)
 
 
 def _multiply_tiles(operands):

@@ -66,6 +66,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_loaded.clear)
 
 
+@functools.cache
 def is_installed() -> bool:
     """Whether the kernel compiler is present, without importing it."""
     return importlib.util.find_spec("numba_cuda_mlir") is not None

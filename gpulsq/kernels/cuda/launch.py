@@ -40,7 +40,7 @@ class CudaKernels:
                 'the kernel compiler is missing; run `pip install ".[cuda13]"` in the gpulsq '
                 "checkout (cuda12 for a CUDA 12 driver)"
             )
-        if int(cupy.cuda.Device().compute_capability) < 75:
+        if plan.current_card().capability < 75:
             return "they need a card of compute capability 7.5 or later"
         if model.size > plan.MAX_TERMS + 1:
             return f"on a GPU they take at most {plan.MAX_TERMS} terms"

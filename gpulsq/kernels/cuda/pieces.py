@@ -1,4 +1,4 @@
-"""Long problems are summed in pieces, which a tree then adds: no atomics, so always the same bits."""
+"""Long problems are summed in pieces, which a tree adds: no atomics, so always the same bits."""
 
 from typing import Any, NamedTuple
 
@@ -24,10 +24,9 @@ class Piece:
 
     def __init__(self, program: Program, source: Source, pieces: Pieces, item: Any) -> None:
         program.exact, self.pieces = pieces.extended, pieces
-        # The targets of a piece run side by side, so that its features are read only once.
-        rest, target = split(item, source.width)
-        design, piece = split(rest, pieces.count)
-        self.unit = Unit(program, source, design * source.width + target)
+        # Neighbours take the same rows of neighbouring targets, which lie together in memory.
+        piece, index = split(item, source.units)
+        self.unit = Unit(program, source, index)
         self.begin = (pieces.first + piece) * pieces.rows
         self.end = smaller(self.begin + pieces.rows, self.unit.length)
         self._row = self.unit.index * pieces.count + piece

@@ -1,11 +1,12 @@
 """Which kernel suits some problems on this card, and how their rows are shared among threads."""
 
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import cupy
 
 from ...core.model import Model
+from ...core.numbers import rounded
 from ...core.problems import Problems
 from ..scalar import row_start
 from .trace import WARP
@@ -16,13 +17,13 @@ REGISTER_TERMS, EXTENDED_REGISTER_TERMS = 10, 6
 MATRIX_FEATURES = 7  # from here on, a warp reads tall rows better in the matrix layout
 # These bound the length of a sequential sum, and so its error.
 LANE_ROWS, TILE_ROWS = 256, 1024
-THREADS_PER_PROCESSOR = 1024  # enough to hide the latency of memory
+THREADS_PER_PROCESSOR = 2048  # as many as can be resident
 
 
 class Card(NamedTuple):
+    capability: int  # 90 for 9.0
     processors: int
     double_cost: int  # of a float64 operation, in float32 operations
-    has_matrix: bool
 
     @property
     def threads(self) -> int:
@@ -33,9 +34,14 @@ class Card(NamedTuple):
         """Whether memory, rather than float64 arithmetic, limits a narrow model."""
         return self.double_cost <= 4
 
+    @property
+    def has_matrix(self) -> bool:
+        """Consumer cards have the instruction too, but no faster than their few float64 units."""
+        return self.capability >= 80 and self.is_fast
+
 
 class Plan(NamedTuple):
-    layout: Literal["registers", "matrix", "matrix tile", "tile"]
+    layout: str  # "registers", "matrix", "matrix tile" or "tile"
     lanes: int  # the threads of a piece, for "registers"
     pieces: int
     piece_rows: int
@@ -48,11 +54,9 @@ def current_card() -> Card:
 @cache
 def _card(index: int) -> Card:
     device = cupy.cuda.Device(index)
-    attributes = device.attributes
-    cost = attributes["SingleToDoublePrecisionPerfRatio"]
-    # Consumer cards have the instruction too, but no faster than their few float64 units.
-    has_matrix = int(device.compute_capability) >= 80 and cost <= 4
-    return Card(attributes["MultiProcessorCount"], cost, has_matrix)
+    processors = device.attributes["MultiProcessorCount"]
+    cost = device.attributes["SingleToDoublePrecisionPerfRatio"]
+    return Card(int(device.compute_capability), processors, cost)
 
 
 def suits_kernels(card: Card, model: Model, width: int) -> bool:
@@ -75,19 +79,21 @@ def run_length(card: Card, model: Model) -> int | None:
 
 def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Plan:
     units, rows = problems.count * problems.width, problems.longest
-    by_matrix = card.has_matrix and not extended
+    by_matrix, cube = card.has_matrix and not extended, _is_cube(problems)
     narrow = model.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
-    if narrow and by_matrix and model.features >= MATRIX_FEATURES and not _is_cube(problems):
-        narrow = rows <= 4 * LANE_ROWS
-    if not narrow:
+    tall = rows > WARP * LANE_ROWS and not cube
+    if not narrow or (tall and by_matrix and model.features >= MATRIX_FEATURES):
         layout = "tile" if not by_matrix else "matrix" if model.degree == 1 else "matrix tile"
-        return Plan(layout, WARP, *_cut(rows, 128, TILE_ROWS, card.threads // (WARP * units)))  # type: ignore[arg-type]
+        return Plan(layout, WARP, *_cut(rows, 4 * WARP, TILE_ROWS, card.threads // (WARP * units)))
 
-    fills = [lanes for lanes in (1, 4) if units * lanes >= card.threads // 8]
-    if 1 in fills and (_is_cube(problems) or (not card.is_fast and rows <= LANE_ROWS)):
-        lanes = 1  # neighbouring threads read neighbouring targets, and no lane idles in a solve
+    def fills_card(lanes: int) -> bool:
+        return units * max(lanes, rows // LANE_ROWS) >= card.threads // 16
+
+    # One lane reads a cube best, and leaves no lane idle while the others solve.
+    if fills_card(1) and (cube or rows <= (8 if card.is_fast else LANE_ROWS)):
+        lanes = 1
     else:
-        lanes = 4 if rows <= WARP or (4 in fills and rows <= 4 * LANE_ROWS) else WARP
+        lanes = 4 if rows <= WARP or (rows <= 4 * LANE_ROWS and fills_card(4)) else WARP
     most = lanes * LANE_ROWS
     wanted = 1 if rows <= most else card.threads // (lanes * units)
     return Plan("registers", lanes, *_cut(rows, 16 * lanes, most, wanted))
@@ -95,12 +101,13 @@ def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Pl
 
 def _is_cube(problems: Problems) -> bool:
     """Whether a warp's worth of targets lie side by side in memory."""
-    y = getattr(problems.data.y, "high", problems.data.y)
+    y = rounded(problems.data.y)
     return y.shape[2] >= WARP and abs(y.strides[2]) <= abs(y.strides[1])
 
 
 def _cut(rows: int, fewest: int, most: int, wanted: int) -> tuple[int, int]:
     """(pieces, rows in each): about `wanted` pieces, if that leaves each a length in range."""
-    length = min(max(-(-rows // max(wanted, 1)), fewest), most)
+    count = max(wanted, -(-rows // most), 1)
+    length = max(-(-rows // count), fewest)
     length = -(-length // WARP) * WARP
     return max(1, -(-rows // length)), length

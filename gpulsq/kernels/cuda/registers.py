@@ -9,7 +9,7 @@ from .kernel import Kernel
 from .pieces import Piece, Pieces, Total
 from .reading import Shifts, Source, Unit
 from .shift import sampled_shifts
-from .solve import Terms, packed_size, solve_in_registers
+from .solve import Place, Terms, packed_size, solve_in_registers
 from .trace import Program, across_lanes, smaller, split, where
 
 LOADS_IN_FLIGHT = 16  # of one thread, to hide the latency of memory
@@ -36,9 +36,10 @@ def fit_in_registers(
     unit = Unit(program, source, smaller(index, source.units - 1))
     shifts = sampled_shifts(unit, shape, list(range(shape.features)), lane, lanes)
     sums = _sum_rows(unit, shape, shifts, lane, unit.length, lanes)
+    place = Place(index, unit.design, unit.target, lane, min(lanes, 4))  # 4 values fill a sector
     if lanes > 1:
-        program.leave_if((index >= source.units) | (lane != 0))
-    solve_in_registers(program, shape, terms, sums, shifts, out, (index, unit.design, unit.target))
+        program.leave_if((index >= source.units) | (lane >= place.lanes))
+    solve_in_registers(program, shape, terms, sums, shifts, out, place)
 
 
 @Kernel
@@ -83,7 +84,7 @@ def fit_windows(
         base = index * packed_size(shape.size)
         sums = [value + runs.carry[base + entry] for entry, value in enumerate(sums)]
     output = unit.row_at(offset) * source.per_set + unit.own_target
-    solve_in_registers(program, shape, terms, sums, shifts, out, (output, output, 0))
+    solve_in_registers(program, shape, terms, sums, shifts, out, Place(output, output))
 
 
 def _sum_rows(

@@ -8,7 +8,7 @@ from .. import scalar
 from ..scalar import INTERNAL, INVERSE, RAW, Shape, row_start, work_size
 from .kernel import Kernel
 from .reading import Shifts
-from .trace import BOOLEAN, REAL, WARP, Program, integer, split, traced
+from .trace import BOOLEAN, REAL, WARP, Program, integer, split, traced, where
 
 SHARED_VALUES = 48 * 1024 // 8
 
@@ -28,6 +28,16 @@ def packed_size(size: Any) -> Any:
     return row_start(size + 1) + 3
 
 
+class Place(NamedTuple):
+    """Where an answer goes. If several `lanes` hold it, they store neighbouring values at once."""
+
+    unit: Any
+    design: Any
+    target: Any = 0
+    lane: Any = 0
+    lanes: int = 1
+
+
 def solve_in_registers(
     program: Program,
     shape: Shape,
@@ -35,15 +45,17 @@ def solve_in_registers(
     sums: list[Any],
     shifts: Shifts,
     out: Solution,
-    place: tuple[Any, Any, Any],
+    place: Place,
 ) -> None:
-    """`place` is (unit, design, target) in `out`."""
     work = [0.0] * work_size(shape.size)
     design = _solve_design(shape, sums, shifts.x, terms.rounding, terms.ridge, PLAIN_ERROR, work)
-    _store_design(program, shape, out, place, work, sums[-3:], design[2], shifts.x)
+    with program.when(place.target == 0):
+        _copy(program, place, out.designs.shift, place.design, shifts.x, 0, shape.features)
+        _store_design(program, shape, out, place, work, sums[-3:], design[2])
     outcome = _solve_target(*_target_arguments(shape, terms, sums, design, shifts.y, work))
-    _store_target(program, shape, out, place[0], work, outcome)
-    out.targets.level[place[0]] = shifts.y
+    _store_target(program, shape, out, place, work, outcome)
+    with program.when(place.lane == 0):
+        out.targets.level[place.unit] = shifts.y
 
 
 def room_for(size: int) -> int:
@@ -76,21 +88,22 @@ def solve_sums(
     sums, work, shift = (program.shared(threads, n).row(program.thread) for n in lengths)
     unit = program.index
     program.leave_if(unit >= units)
-    place, count = (unit, *split(unit, width)), packed_size(shape.size)
+    place, count = Place(unit, *split(unit, width)), packed_size(shape.size)
     for index in program.loop(0, count):
         sums[index] = packed[unit * count + index]
     for feature in program.loop(0, shape.features):
-        shift[feature] = out.designs.shift[place[1] * shape.features + feature]
+        shift[feature] = out.designs.shift[place.design * shape.features + feature]
 
     arguments = (shape, sums, shift, terms.rounding, terms.ridge, PLAIN_ERROR, work)
     design = program.call(scalar.solve_design, [BOOLEAN, REAL, BOOLEAN, REAL], *arguments)
     tally = [sums[count - back] for back in (3, 2, 1)]
-    _store_design(program, shape, out, place, work, tally, design[2], None)
+    with program.when(place.target == 0):
+        _store_design(program, shape, out, place, work, tally, design[2])
     level = out.targets.level[unit]
     outcome = program.call(
         scalar.solve_target, [REAL] * 3, *_target_arguments(shape, terms, sums, design, level, work)
     )
-    _store_target(program, shape, out, unit, work, outcome)
+    _store_target(program, shape, out, place, work, outcome)
 
 
 def _target_arguments(
@@ -107,32 +120,41 @@ def _store_design(
     program: Program,
     shape: Shape,
     out: Solution,
-    place: tuple[Any, Any, Any],
+    place: Place,
     work: Any,
     tally: list[Any],
     has_constant: Any,
-    shift: list[Any] | None,
 ) -> None:
-    (_, design, target), designs, entries = place, out.designs, row_start(shape.size)
-    with program.when(target == 0):
-        _copy(program, designs.factor, design, work, INVERSE * shape.size, entries)
-        if shift is not None:
-            _copy(program, designs.shift, design, shift, 0, shape.features)
-        designs.nobs[design], designs.log_weight[design] = tally[0], tally[2]
-        designs.has_constant[design] = has_constant
+    designs, at, size = out.designs, place.design, shape.size
+    _copy(program, place, designs.factor, at, work, INVERSE * size, row_start(size))
+    with program.when(place.lane == 0):
+        designs.nobs[at], designs.log_weight[at] = tally[0], tally[2]
+        designs.has_constant[at] = has_constant
 
 
 def _store_target(
-    program: Program, shape: Shape, out: Solution, unit: Any, work: Any, outcome: Any
+    program: Program, shape: Shape, out: Solution, place: Place, work: Any, outcome: Any
 ) -> None:
-    targets, size = out.targets, shape.size
-    _copy(program, targets.params, unit, work, RAW * size, size)
-    _copy(program, targets.internal, unit, work, INTERNAL * size, size)
-    status, targets.residual[unit], targets.total[unit] = outcome
-    targets.status[unit] = integer(status)
+    targets, at, size = out.targets, place.unit, shape.size
+    _copy(program, place, targets.params, at, work, RAW * size, size)
+    _copy(program, place, targets.internal, at, work, INTERNAL * size, size)
+    with program.when(place.lane == 0):
+        status, targets.residual[at], targets.total[at] = outcome
+        targets.status[at] = integer(status)
 
 
-def _copy(program: Program, out: Any, row: Any, values: Any, first: Any, count: Any) -> None:
-    base = row * count
-    for index in range(count) if isinstance(values, list) else program.loop(0, count):
-        out[base + index] = values[first + index]
+def _copy(
+    program: Program, place: Place, out: Any, row: Any, values: Any, first: Any, count: Any
+) -> None:
+    """Fill a row of `out` from `values`, which are a list of registers or a shared array."""
+    base = row * count + place.lane
+    if not isinstance(values, list):
+        for index in program.loop(0, count):
+            out[base + index] = values[first + index]
+        return
+    for index in range(0, count, place.lanes):
+        value, *others = values[first + index : first + min(index + place.lanes, count)]
+        for lane, other in enumerate(others, 1):
+            value = where(place.lane == lane, other, value)
+        with program.when(index + place.lanes <= count or place.lane < count - index):
+            out[base + index] = value

@@ -120,6 +120,15 @@ class Program:
         raise TypeError(f"a kernel can use only numbers and tuples on the device, not {value!r}")
 
 
+def _operator(symbol: str, reflected: bool = False) -> Any:
+    def method(self: "Value", other: Any) -> Any:
+        if isinstance(other, Doubled):
+            return NotImplemented
+        return _binary(symbol, other, self) if reflected else _binary(symbol, self, other)
+
+    return method
+
+
 class Value:
     """A scalar on the device; using it records a statement."""
 
@@ -144,14 +153,6 @@ class Value:
         )
 
     __bool__ = __index__ = __float__ = _refuse
-
-    def _operator(symbol: Any, reflected: bool = False) -> Any:
-        def method(self: "Value", other: Any) -> Any:
-            if isinstance(other, Doubled):
-                return NotImplemented
-            return _binary(symbol, *((other, self) if reflected else (self, other)))
-
-        return method
 
     __add__, __radd__ = _operator("+"), _operator("+", True)
     __sub__, __rsub__ = _operator("-"), _operator("-", True)

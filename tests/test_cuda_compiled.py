@@ -1,0 +1,56 @@
+"""Every kernel compiles without a GPU, stays in registers, and its PTX gives the right answer."""
+
+import re
+
+import numpy as np
+import pytest
+import standin
+
+import gpulsq
+from gpulsq.kernels.cuda import compiler, pieces, registers, shift, solve, tiles
+from gpulsq.kernels.cuda.kernel import Kernel
+
+pytestmark = pytest.mark.skipif(not compiler.is_installed(), reason="needs numba-cuda-mlir")
+
+
+def calls():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2, 130, 10)), rng.normal(size=(2, 130))
+    gappy, weights = np.where(y > 1.5, np.nan, y), rng.integers(0, 256, y.shape, np.uint8)
+    counts = rng.integers(-99, 99, 30, np.int8)
+    return [
+        (gpulsq.fit_groups, (counts[::-1], gappy[0, :30], np.arange(30) % 3), {"missing": "drop"}),
+        (gpulsq.fit, (X.astype("f4"), gappy), {"weights": weights, "missing": "drop"}),
+        (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2}),
+        (gpulsq.fit, (X[0, :30, 0] + 1e6, y[0, :30]), {"method": "extended"}),
+        (gpulsq.fit, (X[0, :20, 0], y[0, :20]), {"method": "extended", "degree": 6}),
+        (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 8), {}),
+    ]
+
+
+def frame_bytes(cubin):
+    """The local memory of a thread, spills included, from the ELF's EIATTR_FRAME_SIZE entries."""
+    sizes = re.findall(rb"\x04\x11\x08\x00....(....)", cubin, re.S)
+    return max(int.from_bytes(size, "little") for size in sizes)
+
+
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_compiled_kernels_are_right_and_stay_in_registers(capability):
+    with standin.installed(capability, compiled=True) as cupy:
+        for call, arguments, options in calls():
+            fit = call(*arguments, backend="cupy", engine="kernel", **options)
+            expected = call(*arguments, engine="array", **options)
+            assert fit.method == expected.method
+            rtol = 1e-14 if fit.method == "extended" else 1e-9
+            for name in ("params", "stderr", "aic"):
+                np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), rtol)
+
+    members = [
+        m for module in (pieces, registers, shift, solve, tiles) for m in vars(module).values()
+    ]
+    kernels = {member.factory for member in members if isinstance(member, Kernel)}
+    assert {launch.factory for launch in cupy.launches} == kernels
+    for launch in cupy.launches:
+        assert f"-arch sm_{capability}".encode() in launch.compiled.cubin
+        assert ".local" not in launch.compiled.ptx
+        assert frame_bytes(launch.compiled.cubin) == 0
