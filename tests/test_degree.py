@@ -56,9 +56,10 @@ def test_each_problem_gets_the_degree_that_separate_fits_prefer(messy, criterion
 
 @pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
 def test_every_route_selects(route):
-    fit = gpulsq.select_degree(route.array(x), route.array(curves()[:, :2]), 2, engine=route.engine)
+    X, Y = np.stack([x, x])[..., None], curves()[:, :2].T
+    fit = gpulsq.select_degree(route.array(X), route.array(Y), 2, engine=route.engine)
     assert_array_equal(host(fit.degree), [1, 2])
-    assert_allclose(host(fit.params)[0], [*exact(x, curves()[:, 0]).params, 0], rtol=1e-10)
+    assert_allclose(host(fit.params)[0], [*exact(x, Y[0]).params, 0], rtol=1e-10)
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic", "loo"])

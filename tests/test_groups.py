@@ -99,25 +99,39 @@ def test_groups_equal_separate_fits(engine, seed, sizes, shuffled, degree):
         assert_fits_rows(fit, group, table, labels == group)
 
 
+def scatter(rows):
+    """Easy enough to need no second solve, for which eager JAX would compile a long time."""
+    return np.cos(2.0 * np.arange(rows)), 1 + np.sin(np.arange(rows) ** 2)
+
+
 def line(rows):
     x = np.sqrt(np.arange(rows))
     return x, 3 - x + np.cos(np.arange(rows))
 
 
 @pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
-def test_undersized_and_singular_groups_leave_the_others_alone(route):
+def test_every_route_fits_groups(route):
+    labels = np.array([7, 2] * 4)
+    x, y = scatter(8)
+    fit = gpulsq.fit_groups(*map(route.array, (x, y, labels)), engine=route.engine)
+    assert type(fit.coef) is type(route.array(x))
+    assert_array_equal(fit.groups, [2, 7])
+    assert_allclose(host(fit.params)[1], exact(x[::2], y[::2]).params, rtol=1e-11)
+    predicted = fit.predict(route.array(x), groups=labels)
+    assert_allclose(host(predicted)[1::2], exact(x[1::2], y[1::2]).fitted, rtol=1e-11)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cupy"])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_undersized_and_singular_groups_leave_the_others_alone(engine, backend, cupy):
     labels = np.array([7, 2, 9] * 5 + [4])
     x, y = line(16)
     x[labels == 9] = 1.5
     with pytest.warns(gpulsq.RankWarning, match="1 of 4 problems") as caught:
-        fit = gpulsq.fit_groups(*map(route.array, (x, y, labels)), engine=route.engine)
+        fit = gpulsq.fit_groups(x, y, labels, backend=backend, engine=engine)
     assert len(caught) == 1
-    assert type(fit.coef) is type(route.array(x))
-    assert_array_equal(fit.groups, [2, 4, 7, 9])
-    assert_array_equal(host(fit.status), [0, Status.TOO_FEW_ROWS, 0, Status.RANK_DEFICIENT])
-    assert_allclose(host(fit.params)[2], exact(x[labels == 7], y[labels == 7]).params, rtol=1e-11)
-    predicted = fit.predict(route.array(x), groups=labels)
-    assert_allclose(host(predicted)[labels == 2], exact(x[1::3], y[1::3]).fitted, rtol=1e-11)
+    assert_array_equal(fit.status, [0, Status.TOO_FEW_ROWS, 0, Status.RANK_DEFICIENT])
+    assert_allclose(fit.params[2], exact(x[labels == 7], y[labels == 7]).params, rtol=1e-11)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -13,6 +13,7 @@ import pytest
 from harness import ROUTES, host
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
+from tqdm.auto import tqdm
 
 import gpulsq
 from gpulsq.engine import solver
@@ -99,8 +100,15 @@ def test_no_tick_of_a_64_bit_column_is_rounded_away(origin, slope, engine):
     fit = gpulsq.fit(ticks, Y, engine=engine)
     assert_allclose(fit.coef, expected.params[1:] * slope, rtol=1e-11)
     assert_allclose(fit.predict(ticks), expected.fitted, rtol=1e-11)
-    gappy = gpulsq.fit(np.ma.array(ticks, mask=STEPS == 0), np.c_[Y, Y], engine=engine)
-    assert_allclose(gappy.coef[0], exact(STEPS[1:], Y[1:]).params[1:] * slope, rtol=1e-11)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_masked_64_bit_integers_keep_their_ticks_or_are_refused(engine):
+    ticks = np.ma.array(STEPS.astype("u8") + 2**62, mask=STEPS == 0)
+    fit = gpulsq.fit(ticks, Y, engine=engine)
+    assert_allclose(fit.coef, exact(STEPS[1:], Y[1:]).params[1:], rtol=1e-11)
+    with pytest.raises(ValueError, match="Subtract an offset"):
+        gpulsq.fit(ticks + np.uint64(2**62), Y, engine=engine)
 
 
 @pytest.mark.parametrize("unit", ["D", "h", "s", "10ms", "us", "ns", "objects"])
@@ -194,6 +202,20 @@ def test_a_fault_in_a_late_piece_is_named_by_its_own_position(shape, monkeypatch
     y.flat[-1] = np.inf
     with pytest.raises(ValueError, match=rf"y\[{', '.join(str(n - 1) for n in y.shape)}\]"):
         gpulsq.fit(X, y)
+
+
+def test_an_interrupt_closes_the_bar_and_spoils_no_later_fit(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(solver, "PIECE_VALUES", 20)
+    stream = gpulsq.Accumulator(progress=True).update(X, Y)
+    with monkeypatch.context() as patch:
+        patch.setattr(tqdm, "update", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            stream.update(X.astype(">f8"), -Y)
+    assert capsys.readouterr().err.endswith("\n")
+    assert_allclose(stream.result().params, exact(X, Y).params, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,14 @@ def test_each_pixel_drops_its_own_rows(route):
     assert_array_equal(host(fit.status), [[Status.OK] * 2, [Status.TOO_FEW_ROWS] * 2])
     for column in (0, 1):
         assert_drops_its_own_rows(fit, (0, column), TIME, cube[:, 0, column])
-    for name in ("params", "stderr", "rss", "r2", "aic", "cond"):
-        assert np.isnan(host(getattr(fit, name))[1]).all(), name
+    assert np.isnan(host(fit.params)[1]).all()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_pixel_with_too_few_rows_has_no_statistics(engine):
+    fit = gpulsq.fit(TIME, cloudy_cube(), missing="drop", engine=engine)
+    for name in ("stderr", "pvalues", "rss", "r2", "aic", "cond"):
+        assert np.isnan(getattr(fit, name)[1]).all(), name
 
 
 @pytest.mark.parametrize("engine", ENGINES)

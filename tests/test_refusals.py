@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 from formulaic import model_matrix
 from harness import ROUTES
+from test_statistics import messy_crime
 
 import gpulsq
 from gpulsq import HAC, Accumulator, Cluster
@@ -64,12 +65,20 @@ def test_a_bad_value_is_named_with_its_position(changes, message, call, engine):
 
 
 @pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
-def test_every_route_names_a_bad_value_in_a_batch(route):
-    Xs, ys = np.stack([X, X]), np.stack([Y, Y])
-    with pytest.raises(ValueError, match=r"X\[1, 7, 0\] is NaN"):
-        route.fit(spoiled(Xs, (1, 7, 0), np.nan), ys)
-    with pytest.raises(ValueError, match=r"y\[1, 2\] is infinite"):
-        route.fit(Xs, spoiled(ys, (1, 2), np.inf))
+def test_every_route_names_a_bad_value(route):
+    X, Y, weights = messy_crime("weights")
+    with pytest.raises(ValueError, match=r"y\[40, 2\] is NaN"):
+        route.fit(X, spoiled(Y, (40, 2), np.nan), weights=weights)
+
+
+@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("method", ["auto", "extended"])
+@pytest.mark.parametrize("gap", [0.0, np.nan])
+def test_cuda_does_not_take_infinity_for_a_gap(gap, method, engine, cupy):
+    Xs = spoiled(np.stack([X, X]), (1, 7), [np.inf, gap])
+    options = {"missing": "drop", "method": method, "backend": "cupy", "engine": engine}
+    with pytest.raises(ValueError, match=r"X\[1, 7, 0\] is infinite"):
+        gpulsq.fit(Xs, np.stack([Y, Y]), **options)
 
 
 @pytest.mark.parametrize("call", CALLS)

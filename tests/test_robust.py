@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from harness import host
+from harness import ROUTES, host
 from numpy.testing import assert_allclose
 from test_statistics import (
     ENGINES,
@@ -70,7 +70,12 @@ def test_targets_batches_and_groups_equal_statsmodels(estimator, kind, engine, b
             assert_statistics(fit, expected, at)
 
 
-@pytest.mark.parametrize("estimator", ["HC3", "HAC", "cluster"])
+@pytest.mark.parametrize(
+    ("route", "estimator"),
+    [(r, e) for r in ROUTES for e in (["HAC"] if r.jitted else ["HC3", "HAC", "cluster"])],
+    indirect=["route"],
+    ids=str,
+)
 def test_every_route_gives_robust_errors(route, estimator):
     X, Y, weights = messy_crime("weights")
     labels = np.arange(len(X)) % 8

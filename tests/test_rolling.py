@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
-from test_groups import ENGINES, assert_fits_rows, line, messy_table, quietly
+from test_groups import ENGINES, assert_fits_rows, line, messy_table, quietly, scatter
 
 import gpulsq
 from gpulsq import Status
@@ -33,14 +33,14 @@ def test_windows_equal_separate_fits(engine, rows, windows, seed):
 
 @pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
 def test_every_route_rolls(route):
-    x, y = line(24)
-    fit = gpulsq.fit_rolling(route.array(x), route.array(y), 8, engine=route.engine)
+    x, y = scatter(12)
+    fit = gpulsq.fit_rolling(route.array(x), route.array(y), 4, engine=route.engine)
     assert type(fit.coef) is type(route.array(x))
-    assert_array_equal(host(fit.status), [Status.TOO_FEW_ROWS] * 7 + [Status.OK] * 17)
-    for end in (8, 13, 24):
-        expected = exact(x[end - 8 : end], y[end - 8 : end])
+    assert_array_equal(host(fit.status), [Status.TOO_FEW_ROWS] * 3 + [Status.OK] * 9)
+    for end in (4, 7, 12):
+        expected = exact(x[end - 4 : end], y[end - 4 : end])
         assert_allclose(host(fit.params)[end - 1], expected.params, rtol=1e-10)
-        assert_allclose(host(fit.stderr)[end - 1], expected.stderr, rtol=1e-8)
+        assert_allclose(host(fit.rss)[end - 1], expected.rss, rtol=1e-8)
 
 
 @pytest.mark.parametrize("engine", ENGINES)

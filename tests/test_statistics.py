@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from formulaic import model_matrix
-from harness import host
+from harness import ROUTES, host
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpulsq
@@ -46,6 +46,12 @@ def reference(X, y, weights=None, **options):
     design = np.column_stack([np.ones(len(y)), X])
     kept = ~np.isnan(design.sum(axis=1) + y + weights) & (weights != 0)
     return sm.WLS(y[kept], design[kept], weights[kept]).fit(method="qr", **options)
+
+
+def f_tail(statistic, constraints, dof):
+    with mp.workdps(40):
+        point = dof / (dof + constraints * mp.mpf(float(statistic)))
+        return float(mp.betainc(dof / 2, constraints / 2, 0, point, regularized=True))
 
 
 def assert_statistics(fit, expected, at=(), rtol=1e-7):
@@ -203,21 +209,24 @@ def test_cond_is_that_of_the_centred_scaled_design(degree, engine):
     assert_allclose(gpulsq.fit(X * 1e5 + 1e8, Y, degree=degree, engine=engine).cond, expected, 1e-7)
 
 
+@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
 def test_p_values_are_right_far_into_the_tails(route):
-    X, _ = crime()
-    x = X[:, 0]
-    noise = reference(x, np.sin(np.arange(len(x)))).resid
-    slopes = np.array([1e-6, 0.05, 3, 1e4])
-    fit = route.fit(x, noise[:, None] + x[:, None] * slopes)
-    dof = len(x) - 2
-    with mp.workdps(40):
-        expected = [
-            float(mp.betainc(dof / 2, 0.5, 0, dof / (dof + mp.mpf(t) ** 2), regularized=True))
-            for t in host(fit.tvalues)[:, 1]
-        ]
-    assert expected[0] > 0.9999 and 0 < expected[-1] < 1e-200
-    assert_allclose(host(fit.pvalues)[:, 1], expected, rtol=1e-10)
-    assert_allclose(host(fit.f_test([0, 1]).pvalue), expected, rtol=1e-8)
+    X, Y, weights = messy_crime("weights")
+    fit, contrasts = route.fit(X, Y, weights=weights), np.eye(4)[1:3]
+    params, stderr, dof = host(fit.params)[0, 1:3], host(fit.stderr)[0, 1:3], int(host(fit.dof)[0])
+    for distances in ([1e-5, 0.7], [9, 150], [-4e3, 1e7]):
+        test = fit.t_test(contrasts, params - stderr * distances)
+        assert_allclose(host(test.statistic)[0], distances, rtol=1e-8)
+        assert_allclose(host(test.pvalue)[0], [f_tail(t**2, 1, dof) for t in distances], 1e-9)
+        test = fit.f_test(contrasts, params - stderr * distances)
+        assert_allclose(host(test.pvalue)[0], f_tail(host(test.statistic)[0], 2, dof), rtol=1e-9)
+
+
+def test_the_p_value_of_a_strong_effect_does_not_underflow_early():
+    x = np.arange(100.0)
+    fit = gpulsq.fit(x, x + np.cos(x) / 20)
+    assert 0 < fit.pvalues[1] < 1e-280
+    assert_allclose(fit.pvalues[1], f_tail(fit.tvalues[1] ** 2, 1, 98), rtol=1e-10)
 
 
 def test_a_test_of_all_slopes_survives_a_large_offset():

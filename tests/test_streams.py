@@ -134,6 +134,40 @@ def test_a_reused_buffer_does_not_change_the_rows_already_added():
     assert_allclose(stream.result().params, exact(x, y).params, rtol=1e-12)
 
 
+@pytest.mark.parametrize("missing", ["raise", "drop"])
+def test_many_small_chunks_of_changing_kinds_equal_one_fit(missing):
+    rng = np.random.default_rng(0)
+    x, Y = rng.integers(99, size=2400).astype(float), rng.normal(size=(2400, 2))
+    weights = np.where(np.arange(2400) < 2300, 1, 1 + x)
+    if missing == "drop":
+        Y[[700, 2399], 1] = np.nan
+    stream = Accumulator(missing=missing)
+    for start in range(0, 2400, 2):
+        rows, kind = (
+            slice(start, start + 2),
+            "f8" if start < 2200 else ["i8", "f4"][start // 50 % 2],
+        )
+        stream.update(x[rows].astype(kind), Y[rows], weights[rows] if start >= 2300 else None)
+    fit, expected = stream.result(), gpulsq.fit(x, Y, weights=weights, missing=missing)
+    assert_array_equal(fit.nobs, expected.nobs)
+    assert_allclose([fit.params, fit.stderr], [expected.params, expected.stderr], rtol=1e-10)
+
+
+def test_chunks_of_times_may_change_their_unit():
+    t, y = np.datetime64("2035-02-03", "s") + np.arange(30), line(30)[1]
+    stream = Accumulator()
+    for rows, unit in zip(np.split(np.arange(30), 5), ["s", "s", "ns", "ns", "ms"], strict=True):
+        stream.update(t[rows].astype(f"M8[{unit}]"), y[rows])
+    assert_allclose(stream.result().params, exact(t.astype("i8"), y).params, rtol=1e-11)
+
+
+def test_a_stream_merged_with_itself_counts_each_row_twice():
+    x, y = line(10)
+    stream = Accumulator().update(x[:5], y[:5]).update(x[5:], y[5:])
+    expected = exact(np.tile(x, 2), np.tile(y, 2))
+    assert_allclose(stream.merge(stream).result().stderr, expected.stderr, rtol=1e-11)
+
+
 def test_complete_wide_data_is_solved():
     X = np.random.default_rng(0).normal(size=(3, 6))
     stream = Accumulator().update(X[:2], [1.0, 2]).update(X[2:], [4.0])
