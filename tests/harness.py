@@ -5,6 +5,7 @@ import importlib
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import gpulsq
 from gpulsq.libraries import to_host
@@ -52,6 +53,12 @@ ROUTES = [
     Route("cupy", "array"),
     Route("cupy", "kernel"),
 ]
+
+
+ENGINES = ["array", "kernel"]
+on_eager_routes = pytest.mark.parametrize(
+    "route", [route for route in ROUTES if not route.jitted], indirect=True, ids=str
+)
 
 
 def host(array):

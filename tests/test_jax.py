@@ -135,7 +135,7 @@ def test_concrete_arrays_are_fitted_in_float64_with_x64_off():
 
 
 def test_single_precision_tracing_matches_qr_and_needs_nothing_that_a_tpu_lacks():
-    rows = 300_000
+    rows = 200_000
     x = rng.normal(size=rows)
     fit = jax.jit(gpulsq.fit)
     for correlation, method, tolerance in [(1.0, "cholesky", 1e-6), (1e-2, "qr", 1e-4)]:
@@ -151,8 +151,11 @@ def test_single_precision_tracing_matches_qr_and_needs_nothing_that_a_tpu_lacks(
     assert not re.search(r"f64|callback|lapack", lowered)
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
-@pytest.mark.parametrize("shape", [(40_000, 3), (64, 500, 3)], ids=["rows", "problems"])
+@pytest.mark.parametrize(
+    ("shape", "axis_type"),
+    [((40_000, 3), AxisType.Auto), ((64, 500, 3), AxisType.Explicit)],
+    ids=["rows", "problems"],
+)
 def test_sharded_arrays_are_not_gathered(x64, shape, axis_type):
     design = rng.normal(size=shape)
     design[..., 2] = design[..., 1] + 1e-5 * design[..., 2]

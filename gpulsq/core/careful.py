@@ -50,6 +50,7 @@ def solve_sums(task: Task, summary: Summary) -> Solution:
         left = left - total(penalised * penalised, -1)
     eliminated, rss, has_constant = _without_constant(model, eliminated, rounded(left), tolerance)
     finite = is_finite(xp.sum(norms, axis=-1)[:, None] + rounded(sums.squares))
+    finite = finite & xp.all(is_finite(basis.shift), axis=-1)[:, None] & is_finite(basis.level)
     answer = _answer(task, basis, eliminated, norms, to_raw, tolerance, sums.tally, rss)
     tss = total_squares(sums, has_constant)
     return in_user_units(

@@ -1,6 +1,6 @@
 """The caller's data in one regular form, still in its own memory and dtype."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,8 +66,11 @@ class Data(NamedTuple):
                 return numbers_of(part, backend)
             return each(backend.put, part)
 
-        given = None if self.given is None else move(self.given)
-        return self._replace(x=tuple(map(move, self.x)), y=move(self.y), given=given)
+        return self.map(move)
+
+    def map(self, function: Callable[[Any], Any]) -> "Data":
+        given = None if self.given is None else function(self.given)
+        return self._replace(x=tuple(map(function, self.x)), y=function(self.y), given=given)
 
 
 def dtype_of(part: Any) -> np.dtype:
@@ -107,8 +110,10 @@ def native(part: Any) -> Array:
         values = values.astype(f"{kind}8[{unit if unit in TICKS_PER_SECOND else 's'}]")
     elif kind in "iu" and not np.ma.is_masked(part):
         values = values.astype(part.dtype.newbyteorder("="))
-    elif kind in "iu" and part.dtype.itemsize == 8 and values.max() <= -(NOT_A_TIME + 1):
+    elif kind in "iu" and part.dtype.itemsize == 8 and (part.filled(0) < 2**63).all():
         values = values.astype("i8").view("m8[s]")  # integers that can be missing
+    elif kind == "u" and part.dtype.itemsize == 8:
+        raise ValueError("Masked or null integers must be below 2**63. Subtract an offset first.")
     else:
         values = values.astype("f4" if kind == "f" and part.dtype.itemsize <= 4 else "f8")
     if np.ma.is_masked(part):

@@ -81,7 +81,7 @@ def terms_of(
     if model.shifted and not model.intercept:
         leading = centred(x, xp.zeros_like(shift), scale, root, extended)
     if root is None:
-        return _expand(model, xp.ones((*u.shape[:-1], 1), dtype=shift.dtype), leading, u)
+        return _expand(model, xp.ones_like(rounded(u)[..., :1]), leading, u)
     return _expand(model, root, leading * root, u)
 
 

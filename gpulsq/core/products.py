@@ -12,9 +12,11 @@ from .numbers import (
     reshape,
     rounded,
     total,
+    unit_roundoff,
 )
 
 RUN = 2048  # rows that one matrix product adds up; the runs are then added pairwise
+SINGLE_PRECISION_RUN = 128
 SLICE_BITS = 21  # two slices and a run fit a float64 exactly: 2 * 21 + 11 bits
 SLICES = 4
 
@@ -24,7 +26,9 @@ def inner_products(left: Number, right: Number) -> Number:
     *batch, rows, columns = left.shape
     extended = isinstance(left, Doubled)
     product = _exact_product if extended else _plain_product
-    run = RUN if extended else max(RUN, 16 * columns)
+    run = RUN
+    if not extended:
+        run = max(RUN if unit_roundoff(left) < 1e-10 else SINGLE_PRECISION_RUN, 16 * columns)
     if rows <= run:
         return product(left, right)
 

@@ -16,7 +16,7 @@ from .numbers import concat, fold, power_of_two
 from .problems import Problems
 from .products import column_sums, inner_products
 from .rows import Rows
-from .solution import Solution, unpack_factor
+from .solution import Solution, Status, unpack_factor
 
 
 class Whitened(NamedTuple):
@@ -44,11 +44,15 @@ def whiten(model: Model, solution: Solution, blocks: Iterable[Rows]) -> Iterator
     factor = xp.where(designs.dependent[..., None], 0.0, unpack_factor(model, designs.factor))
     scale = power_of_two(-designs.exponent)
     norm = xp.where(targets.residual > 0, targets.residual, 1.0)[:, None, :]
+    live = xp.any(targets.status < Status.TOO_FEW_ROWS.value, axis=1)[:, None, None]
     for rows in blocks:
         root = rows.root()
         terms = terms_of(model, rows.x, designs.shift, scale, root)
+        terms = xp.where(live, terms, 0.0)  # or its NaN would reach the derivatives of the others
         y = centred(rows.y, targets.level, None, None, extended=False)
-        residuals = (y if root is None else y * root) - terms @ targets.internal.mT
+        residuals = (
+            xp.where(live, y if root is None else y * root, 0.0) - terms @ targets.internal.mT
+        )
         yield Whitened(terms @ factor.mT, residuals / norm, rows.usable)
 
 

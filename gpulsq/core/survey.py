@@ -29,16 +29,22 @@ def centre_of(model: Model, rows: Rows) -> Basis:
 def survey_of(rows: Rows) -> Survey:
     backend = backend_for(rows.x)
     xp, root = backend.xp, rows.root()
+    designs, count, _ = rows.x.shape
     if root is None:
-        root = xp.ones((*rows.x.shape[:2], 1), dtype=backend.real)
-    shares, largest, mass = _shares(root)
-    counted = backend.cast(shares > 0)
-    evenly = counted / xp.clip(xp.sum(counted, axis=-1, keepdims=True), min=1.0)
-    heaviest = xp.arange(shares.shape[-1]) == xp.argmax(shares, axis=-1, keepdims=True)
+        shares = evenly = xp.full((1, count), 1 / count, dtype=backend.real)
+        largest = xp.ones(designs, dtype=backend.real)
+        mass, heaviest = largest * count, None
+    else:
+        shares, largest, mass = _shares(root)
+        counted = backend.cast(shares > 0)
+        evenly = counted / xp.clip(xp.sum(counted, axis=-1, keepdims=True), min=1.0)
+        heaviest = counted * backend.cast(
+            xp.arange(count) == xp.argmax(shares, axis=-1, keepdims=True)
+        )
 
     def locate(values: Number) -> tuple[Array, Array]:
         # Measured from one of the rows, so that a constant column has no spread at all.
-        pivot = (backend.cast(heaviest) * counted) @ rounded(values)
+        pivot = rounded(values)[:, :1, :] if heaviest is None else heaviest @ rounded(values)
         offsets = rounded(values) - pivot
         if isinstance(values, Doubled):
             offsets = offsets + values.low

@@ -21,6 +21,7 @@ from .numbers import (
     backend_for,
     concat,
     diagonal,
+    each,
     ragged_range,
     reshape,
     rounded,
@@ -166,8 +167,8 @@ def _anchors(backend: Backend, blocks: Problems) -> Basis:
         first += count
         waiting = waiting[~to_host(xp.any(usable, axis=1)) & (blocks.lengths[waiting] > first)]
         count = max(1, min(4 * first, (1 << 17) // max(1, len(waiting))))
-    assert basis is not None
-    return basis
+    # After a shift by infinity, every row would pass for a gap.
+    return each(lambda part: xp.where(xp.isfinite(part), part, 0.0), basis)
 
 
 def _running(values: Number) -> Number:

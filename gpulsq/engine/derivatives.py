@@ -110,7 +110,7 @@ def _formula(
         )
         gram = gram + variables.ridge * moved @ moved.mT
         right = right - variables.ridge * moved @ coef.mT
-    inverse = JAX.invert_lower(jnp.linalg.cholesky(gram))
+    inverse = JAX.invert_lower(JAX.cholesky(gram))
     step = inverse.mT @ (inverse @ right)
     change = step.mT @ factor
     norms = jax.lax.stop_gradient(jnp.sqrt(jnp.sum(weights * terms * terms, axis=1)))

@@ -11,7 +11,7 @@ from ..core.careful import solve_compressed, solve_sums
 from ..core.design import Basis
 from ..core.estimate import LAST_DIGITS_ROWS
 from ..core.normal_equations import attempt
-from ..core.numbers import assign, concat, copied, fold, slices, take
+from ..core.numbers import assign, concat, copied, each, fold, slices, take
 from ..core.patches import join_targets, patched
 from ..core.problems import Problems
 from ..core.solution import Solution, Status, Task
@@ -46,6 +46,7 @@ class Solver:
         self.method = "cholesky" if task.method == "auto" else task.method
 
     def solve(self, problems: Problems) -> Solution:
+        problems = self._viewed(problems)
         data = problems.data
         batch, rows, targets = data.y.shape
         values = batch * rows * (self.model.features + targets)
@@ -83,6 +84,7 @@ class Solver:
             patch = self._by_bundle(extended, bundle.select(designs))
             return assign(mergeable(self.model, summary), designs, patch)
 
+        problems = self._viewed(problems)
         judge = replace(self.task, ridge=None, min_rows=0, capped=False, last_digits=False)
         if problems.data.y.shape[1] * problems.count * self.model.size <= PIECE_VALUES:
             problems = self.loaded(problems)
@@ -135,6 +137,10 @@ class Solver:
         return solution
 
     def sums(self, problems: Problems, basis: Basis, extended: bool) -> Sums:
+        if problems.data.drop:  # or, after the shift, an infinity would pass for a gap
+            xp = self.backend.xp
+            basis = each(lambda part: xp.where(xp.isfinite(part), part, 0.0), basis)
+
         def of_piece(piece: Problems) -> Sums:
             sums = self.kernels and self.kernels.sums(self.model, piece, basis, extended)
             return sums or reduce.summed(self.backend, self.model, piece, basis, extended)
@@ -167,6 +173,12 @@ class Solver:
         order = None if problems.order is None else self.backend.put(problems.order)
         return replace(problems, data=data, order=order)
 
+    def _viewed(self, problems: Problems) -> Problems:
+        """JAX arrays as the kernels' own kind, where that takes no copy."""
+        if self.choice.name != "jax" or self.kernels is None:
+            return problems
+        return replace(problems, data=problems.data.map(self.backend.view))
+
     def _solve_piece(self, problems: Problems) -> Solution:
         if self.task.method in ("qr", "extended"):
             solution = self.careful(problems)
@@ -189,13 +201,17 @@ class Solver:
                 return self._by_targets(lambda some: self._by_bundle(from_sums, some), part)
             return self._by_bundle(from_sums, part, summed_only=True)
 
-        if self.kernels is None or self.task.last_digits or self.task.method == "lu":
+        small = self.task.last_digits and problems.longest <= LAST_DIGITS_ROWS
+        if self.kernels is None or small or self.task.method == "lu":
             return unfused(problems)
         fusable = self.kernels.fusable(self.model, problems)
         if self._is_streamed(problems) or not fusable.any():
             return unfused(problems)
         if fusable.all():
-            return self.kernels.fit(self.task, problems, extended)
+            solution = self.kernels.fit(self.task, problems, extended)
+            if self.task.last_digits and (problems.data.drop or problems.data.given is not None):
+                small = bool(solution.designs.nobs[0] <= LAST_DIGITS_ROWS)
+            return unfused(problems) if small else solution
         # The long segments are given to the kernels with one row each, and replaced afterwards.
         assert problems.start is not None and problems.stop is not None
         long = np.flatnonzero(~fusable)

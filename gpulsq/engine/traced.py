@@ -30,17 +30,16 @@ def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
     basis = for_model(task.model, survey_of(rows).basis)
     tally = rows.tally()
 
-    def design() -> tuple[Array, ...]:
-        return tuple(map(_by_shard, design_of(task.model, rows, basis, extended=False)))
-
     def by_qr() -> tuple[Solution, Array]:
-        solution = solve_compressed(task, basis, _compressed(*design(), tally))
+        reduce = _compressed if jax.device_count() == 1 else _orthogonalised
+        block = reduce(*design_of(task.model, rows, basis, extended=False), tally)
+        solution = solve_compressed(task, basis, block)
         designs = solution.designs._replace(unit_error=jnp.zeros_like(solution.designs.unit_error))
         return solution._replace(designs=designs), jnp.int8(METHODS.index("qr"))
 
     if task.method == "qr":
         return by_qr()
-    terms, targets = design()
+    terms, targets = map(_by_shard, design_of(task.model, rows, basis, extended=False))
     sums = _sums(terms, targets, inner_products(terms, terms).sum(1), tally)
     factored = factorise(task, basis, sums.gram)
     fast = _corrected(task, basis, factored, sums, terms, targets)
@@ -93,25 +92,29 @@ def _stands(task: Task, factored: Factored) -> Array:
 
 
 def _compressed(terms: Array, targets: Array, tally: Array) -> Compressed:
-    """A tree of QRs: within each shard first, so that only triangles cross devices."""
-    squares = jnp.zeros_like(targets[..., 0, :])
-    block = Compressed(terms, targets, squares, tally)
-    limit = max(QR_ROWS, 8 * terms.shape[-1])
-    while (rows := block.terms.shape[-2]) > limit:
-        count = -(-rows // limit)
-
-        def in_blocks(values: Array, count: int = count) -> Array:
-            padded = jnp.pad(values, [(0, 0), (0, 0), (0, -values.shape[2] % count), (0, 0)])
-            return padded.reshape(*values.shape[:2], count, -1, values.shape[3])
-
-        inner = Compressed(in_blocks(block.terms), in_blocks(block.targets), 0.0, tally)
-        block = _stacked(inner, block.squares)
-    return compress(_stacked(block._replace(squares=0.0), block.squares.sum(1)))
+    """A tree of QRs on blocks of rows."""
+    block = Compressed(terms, targets, jnp.zeros_like(targets[:, 0, :]), tally)
+    while (count := -(-block.terms.shape[1] // max(QR_ROWS, 8 * terms.shape[2]))) > 1:
+        padding = [(0, 0), (0, -block.terms.shape[1] % count), (0, 0)]
+        parts = (jnp.pad(a, padding).reshape(len(a), count, -1, a.shape[2]) for a in block[:2])
+        *parts, outside, _ = compress(Compressed(*parts, 0.0, tally))
+        parts = (a.reshape(len(a), -1, a.shape[3]) for a in parts)
+        block = Compressed(*parts, block.squares + outside.sum(1), tally)
+    return compress(block)
 
 
-def _stacked(blocks: Compressed, squares: Array) -> Compressed:
-    """Compress each of the blocks on the third axis from the end, and stack what is left."""
-    zeros = jnp.zeros_like(blocks.targets[..., 0, :])
-    terms, targets, outside, tally = compress(blocks._replace(squares=zeros))
-    terms, targets = (a.reshape(*a.shape[:-3], -1, a.shape[-1]) for a in (terms, targets))
-    return Compressed(terms, targets, squares + outside.sum(-2), tally)
+def _orthogonalised(terms: Array, targets: Array, tally: Array) -> Compressed:
+    """The same R by modified Gram-Schmidt, which needs only sums over rows, wherever they lie."""
+    size, columns = terms.shape[2], jnp.concat([terms, targets], axis=2)
+    index = jnp.arange(columns.shape[2])
+
+    def step(columns: Array, j: Array) -> tuple[Array, Array]:
+        column = columns[:, :, j, None]
+        inner = jnp.sum(column * columns, axis=1)
+        norm = jnp.sqrt(jnp.where(inner[:, j] == 0, 1.0, inner[:, j]))[:, None]
+        row = jnp.where(index >= j, inner / norm, 0.0)
+        return columns - column * (row / norm)[:, None, :], row
+
+    left, rows = jax.lax.scan(step, columns, jnp.arange(size))
+    rows, outside = jnp.moveaxis(rows, 0, 1), jnp.sum(left[..., size:] ** 2, axis=1)
+    return Compressed(rows[..., :size], rows[..., size:], outside, tally)

@@ -76,13 +76,15 @@ def solver_for(options: Options, inputs: Inputs, task: Task, problems: int) -> I
         stack.enter_context(choice.context())
         if inputs.data.drop and options.missing == "raise":
             refuse()  # once masked entries have become NaN, the two cannot be told apart
-        advance = None
-        if options.progress:
-            from tqdm.auto import tqdm
+        if not options.progress:
+            yield Solver(task, choice, refuse)
+            return
+        from tqdm.auto import tqdm
 
-            bar = tqdm(total=batch * rows * targets, unit=" rows", unit_scale=True, desc="gpulsq")
-            advance = stack.enter_context(bar).update
-        yield Solver(task, choice, refuse, advance)
+        total = batch * rows * targets
+        bar = stack.enter_context(tqdm(total=total, unit=" rows", unit_scale=True, desc="gpulsq"))
+        yield Solver(task, choice, refuse, lambda count: bar.update(min(count, total - bar.n)))
+        bar.update(total - bar.n)
 
 
 def targets_differ(inputs: Inputs) -> bool:

@@ -1,12 +1,11 @@
 """`fit`: one problem, many targets, or a batch."""
 
-import sys
 from typing import Any
 
 from ..core.estimate import LAST_DIGITS_ROWS
 from ..inputs.options import HAC, Cluster, Options
 from ..inputs.regular import Inputs, inputs_of
-from ..libraries import any_traced
+from ..libraries import any_traced, imported
 from ..results.fit import Fit
 from .call import finish, solve_inputs
 
@@ -64,7 +63,7 @@ def fit(
         engine,
         progress,
     )
-    dask = sys.modules.get("dask")
+    dask = imported("dask")
     if dask and any(map(dask.is_dask_collection, (X, y, weights, sigma))):
         from .dask import fit_dask
 

@@ -8,6 +8,7 @@ from ..core.data import numbers_of
 from ..core.numbers import rounded
 from ..core.problems import Problems
 from ..engine.rolling import solve_windows
+from ..engine.solver import Solver
 from ..inputs.labels import Grouping, grouping_of
 from ..inputs.options import Options, require_integer
 from ..inputs.regular import Inputs, inputs_of
@@ -37,11 +38,12 @@ def fit_groups(
     settings = Options.of(options)
     inputs = _table("fit_groups", X, y, weights, sigma, settings)
     _, rows, targets = inputs.data.y.shape
-    grouping = grouping_of(groups, "groups", rows, inputs.row_labels, settings.missing)
-    count = len(grouping.start)
-    task = task_of(settings, inputs, capped=False, single_set=count == 1)
-    estimator = estimator_of(settings, inputs)
-    with solver_for(settings, inputs, task, count * targets) as solver:
+    task, estimator = task_of(settings, inputs, capped=False), estimator_of(settings, inputs)
+    with solver_for(settings, inputs, task, rows * targets // (4 * task.model.size)) as solver:
+        grouping = _grouping(groups, settings, inputs, solver)
+        count = len(grouping.start)
+        if count == 1:
+            solver.task = task_of(settings, inputs, capped=False, single_set=True)
         problems = Problems(
             inputs.data, targets_differ(inputs), grouping.start, grouping.stop, grouping.order
         )
@@ -83,11 +85,8 @@ def fit_rolling(
     with solver_for(settings, inputs, task, rows * targets) as solver:
         problems = Problems(inputs.data, targets > 1, np.array([0]), np.array([rows]))
         if groups is not None:
-            grouping = grouping_of(groups, "groups", rows, inputs.row_labels, settings.missing)
-            problems = _within_groups(problems, grouping)
+            problems = _within_groups(problems, _grouping(groups, settings, inputs, solver))
         solution = solve_windows(solver, problems, min(int(window or rows), rows))
-        if solver.advance is not None:
-            solver.advance(rows * targets)
         description = description_of(
             settings, inputs, task, solver.choice.name, solver.choice.engine, batch=(rows,)
         )
@@ -105,6 +104,14 @@ def _table(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Optio
             f"{caller} cannot be traced by JAX. Stack the problems into a batch for fit."
         )
     return inputs
+
+
+def _grouping(groups: Any, options: Options, inputs: Inputs, solver: Solver) -> Grouping:
+    sort = None
+    if solver.kernels is not None and solver.backend is NUMPY:
+        from ..kernels.cpu.sorting import counting_sort as sort
+    rows = inputs.data.y.shape[1]
+    return grouping_of(groups, "groups", rows, inputs.row_labels, options.missing, sort)
 
 
 def _within_groups(problems: Problems, grouping: Grouping) -> Problems:

@@ -20,7 +20,7 @@ from ..inputs.faults import refuse_invalid
 from ..inputs.options import Options
 from ..inputs.regular import Inputs
 from ..libraries import Array, BackendError, any_traced
-from ..libraries.jax import JAX, WHOLE_ARRAYS, partitioned
+from ..libraries.jax import JAX, WHOLE_ARRAYS
 from ..libraries.origin import Origin
 from ..results.fit import Fit
 from ..results.state import State
@@ -42,14 +42,15 @@ def fit_traced(options: Options, inputs: Inputs) -> Fit:
         raise BackendError(f"{asked} cannot run on traced JAX arrays. Leave it out.")
     data, task, estimator = inputs.data, task_of(options, inputs), estimator_of(options, inputs)
     description = description_of(options, inputs, task, "jax", "array", origin=Origin("jax"))
-    with JAX.context_for((data.parts, task.ridge), jnp.zeros(())):
+    sample = next((part for part in data.parts if isinstance(part, jax.Array)), task.ridge)
+    with JAX.context_for((data.parts, task.ridge), sample):
         numbers = (
             side_by_side(iter(data.x), JAX),
             numbers_of(data.y, JAX),
             None if data.given is None else rounded(numbers_of(data.given, JAX)),
         )
         problem = _Problem(task, data.sigma, data.drop, estimator)
-        state = partitioned(partial(_solve, problem), numbers, task.ridge)
+        state = JAX.partitioned(partial(_solve, problem), numbers, task.ridge)
         if any_traced(state):
             return Fit(description, state)
         if (state.solution.targets.status == Status.NOT_FINITE).any():
@@ -83,7 +84,9 @@ def _solve(problem: _Problem, numbers: tuple[Any, ...], ridge: Any) -> State:
     def read(x: Any, y: Any, given: Any) -> Rows:
         return rows_of(x, y, given, problem.sigma, problem.drop)
 
-    *constant, fixed_ridge = jax.lax.stop_gradient((x, y, given, ridge))
+    # The barrier keeps XLA from solving for captured arrays while it compiles, which is very slow.
+    fixed = jax.lax.optimization_barrier(jax.lax.stop_gradient((x, y, given, ridge)))
+    *constant, fixed_ridge = fixed
     solution, method = solve_traced(replace(problem.task, ridge=fixed_ridge), read(*constant))
     task, rows = replace(problem.task, ridge=ridge), read(x, y, given)
     ones = None if given is None else jnp.where(jnp.isnan(given), jnp.nan, 1.0)

@@ -3,13 +3,12 @@
 import datetime
 import decimal
 import numbers
-import sys
 from typing import Any
 
 import numpy as np
 
 from ..core.data import native
-from ..libraries import NUMPY, Array, backend_of
+from ..libraries import NUMPY, Array, backend_of, imported
 from ..libraries.origin import is_tensor, view_of_tensor
 
 ENCODING_HINT = (
@@ -55,7 +54,7 @@ def plain_array(value: Any, argument: str) -> Array:
         value = np.ma.stack(value)
     if is_tensor(value):
         return view_of_tensor(value, argument)
-    if "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray):
+    if isinstance(value, getattr(imported("xarray"), "DataArray", ())):
         value = value.data
     if "sparse" in type(value).__module__:
         raise TypeError(f"{argument} is sparse, and gpulsq is dense. Pass {argument}.toarray().")

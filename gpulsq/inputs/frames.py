@@ -1,12 +1,12 @@
 """pandas, Polars and Arrow frames and series, column by column through narwhals."""
 
-import sys
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.data import Deferred
+from ..libraries import imported
 from .arrays import ENCODING_HINT, array_of, with_gaps
 
 LIBRARIES = ("pandas", "polars", "pyarrow", "cudf", "modin", "formulaic")
@@ -46,9 +46,13 @@ class Column(Deferred):
 
 def frame_of(value: Any, argument: str) -> Frame | None:
     """`value` as columns, or None if it is not a frame or a series."""
+    if type(value) is np.ndarray:
+        return None
+    if type(value).__module__.startswith("dask.dataframe"):
+        value = value.compute()  # only `fit` reads these a partition at a time
     library = type(value).__module__.partition(".")[0]
     value = getattr(value, "__wrapped__", value)  # a formulaic model matrix
-    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    pandas, arrow = imported("pandas"), imported("pyarrow")
     is_pandas = pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
     if isinstance(value, np.ndarray) or not (is_pandas or library in LIBRARIES):
         return None

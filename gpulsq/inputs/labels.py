@@ -1,6 +1,7 @@
 """Labels of groups and clusters: any mix of key columns, as sorted runs of rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from ..core.numbers import take
 from ..libraries import NUMPY, Array, backend_of, to_host
 from .arrays import InvalidValue, from_objects, is_null, plain_array
 from .frames import frame_of, require_same_index, values_of
+
+Sort = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]
 
 
 class Key(NamedTuple):
@@ -36,9 +39,17 @@ class Grouping(NamedTuple):
 
 
 def grouping_of(
-    labels: Any, argument: str, rows: int, row_labels: dict[str, Any], missing: str | None
+    labels: Any,
+    argument: str,
+    rows: int,
+    row_labels: dict[str, Any],
+    missing: str | None,
+    sort: Sort | None = None,
 ) -> Grouping:
-    """With `missing` None, a null label is an error for which no option is suggested."""
+    """With `missing` None, a null label is an error for which no option is suggested.
+
+    `sort` is a quicker sort for host codes that are not far apart.
+    """
     columns, names = _key_columns(labels, argument, rows, row_labels)
     keys = [_key_of(column, argument) for column in columns]
     nulls = [key.null for key in keys if key.null is not None and key.null.any()]
@@ -53,7 +64,7 @@ def grouping_of(
         first, second = (np.unique(to_host(c), return_inverse=True)[1] for c in (codes, key.codes))
         codes = first * (second.max() + 1) + second
     kept = None if null is None else np.flatnonzero(~null)
-    order, start = _runs(codes if kept is None else take(codes, kept))
+    order, start = _runs(codes if kept is None else take(codes, kept), sort)
     if kept is not None:
         order = kept if order is None else kept[to_host(order)]
     stop = np.append(start[1:], rows if kept is None else len(kept))
@@ -178,13 +189,16 @@ def _labels_at(key: Key, rows: np.ndarray) -> np.ndarray:
     return codes.view(key.labels) if isinstance(key.labels, np.dtype) else key.labels[codes]
 
 
-def _runs(codes: Array) -> tuple[Array | None, np.ndarray]:
+def _runs(codes: Array, sort: Sort | None) -> tuple[Array | None, np.ndarray]:
     """A stable order that sorts the codes, and where each code starts in it."""
     backend = backend_of(codes)
     xp, rows, order = backend.xp, codes.shape[0], None
     if xp.any(codes[1:] < codes[:-1]):
         low, bits = int(xp.min(codes)), math.ceil(math.log2(rows))
-        if backend is NUMPY and int(xp.max(codes)) - low < 1 << (62 - bits):
+        span = int(xp.max(codes)) - low + 1
+        if backend is NUMPY and sort is not None and span <= rows:
+            return sort(codes, low, span)
+        if backend is NUMPY and span < 1 << (62 - bits):
             # Sorting the values is vectorised, and several times faster than argsort.
             codes = codes.astype(np.int64)
             codes -= low

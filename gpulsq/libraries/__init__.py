@@ -20,6 +20,7 @@ __all__ = [
     "any_traced",
     "backend_of",
     "backends",
+    "imported",
     "load",
     "to_host",
 ]
@@ -74,16 +75,21 @@ def load(name: str) -> Backend:
             f"backend={name!r} is installed but has no usable device ({error}). "
             'Check the driver, or pass backend="numpy".'
         ) from error
-    return getattr(importlib.import_module(f".{name}", __name__), name.upper())
+    return getattr(_module(name), name.upper())
+
+
+def imported(name: str) -> Any:
+    """The module if the caller uses it, once any other thread has finished importing it."""
+    return sys.modules.get(name) and __import__(name)
 
 
 def backend_of(array: Array) -> Backend:
     if isinstance(array, np.ndarray | np.generic):
         return NUMPY
-    if "jax" in sys.modules and isinstance(array, sys.modules["jax"].Array):
-        return importlib.import_module(".jax", __name__).JAX
-    if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
-        return importlib.import_module(".cupy", __name__).CUPY
+    if (jax := imported("jax")) and isinstance(array, jax.Array):
+        return _module("jax").JAX
+    if (cupy := imported("cupy")) and isinstance(array, cupy.ndarray):
+        return _module("cupy").CUPY
     if hasattr(array, "__array_namespace__"):
         return portable_backend(array.__array_namespace__().__name__)
     return NUMPY
@@ -101,7 +107,11 @@ def to_host(array: Array) -> np.ndarray:
 
 def any_traced(tree: Any) -> bool:
     """Whether JAX is tracing any of the arrays in `tree`."""
-    return "jax" in sys.modules and importlib.import_module(".jax", __name__).any_traced(tree)
+    return imported("jax") is not None and _module("jax").any_traced(tree)
+
+
+def _module(name: str) -> Any:
+    return __import__(f"{__name__}.{name}", fromlist=[name.upper()])
 
 
 def _describe_device(backend: Any) -> str:

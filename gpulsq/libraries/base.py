@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from array_api_compat import is_jax_array
 
 Array: TypeAlias = Any
 State = TypeVar("State")
@@ -32,6 +33,13 @@ class Backend:
         """`context` on the device of `sample`, or for tracing if any of `inputs` is traced."""
         return self.context(self.device_of(sample))
 
+    def partitioned(self, function: Callable[..., State], *arguments: Any, axes: int = 0) -> State:
+        """Call `function` on arrays that may be sharded, leaving the placement to the library.
+
+        The results are sharded like the first `axes` axes of the first sharded argument.
+        """
+        return function(*arguments)
+
     def device_of(self, array: Array) -> Any:
         """A picklable name for the device that holds `array`."""
         return None
@@ -48,6 +56,12 @@ class Backend:
 
         source = backend_of(array)
         return array if source.name == self.name else self.from_host(source.to_host(array))
+
+    def view(self, array: Array) -> Array:
+        """`put` for a JAX array on this library's kind of device; anything else stays as it is."""
+        platform = {"numpy": "cpu", "cupy": "gpu"}.get(self.name)
+        devices = array.devices() if is_jax_array(array) else ()
+        return self.put(array) if [device.platform for device in devices] == [platform] else array
 
     def numpy_dtype(self, array: Array) -> np.dtype:
         return self.to_host(self.xp.zeros((), dtype=array.dtype)).dtype

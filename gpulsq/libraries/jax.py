@@ -1,7 +1,7 @@
 """JAX, eager or traced."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -38,15 +38,31 @@ class JaxBackend(Backend):
         chosen = self.device(device)
         with ExitStack() as stack:
             stack.enter_context(tracing_context())
-            stack.enter_context(jax.default_device(chosen))
+            if device is not None:
+                stack.enter_context(jax.default_device(chosen))
             # Concrete arrays stay concrete even inside somebody else's trace.
             stack.enter_context(jax.ensure_compile_time_eval())
             if chosen.platform != "tpu":
                 stack.enter_context(jax.enable_x64(True))
             yield
 
-    def context_for(self, inputs: Any, sample: Array) -> AbstractContextManager[Any]:
-        return tracing_context() if any_traced(inputs) else super().context_for(inputs, sample)
+    @contextmanager
+    def context_for(self, inputs: Any, sample: Array) -> Iterator[None]:
+        with ExitStack() as stack:
+            if any_traced(inputs):
+                stack.enter_context(tracing_context())
+            else:
+                if _explicit_sharding(sample):
+                    stack.enter_context(jax.set_mesh(sample.sharding.mesh))
+                stack.enter_context(self.context(self.device_of(sample)))
+            yield
+
+    def partitioned(self, function: Callable[..., State], *arguments: Any, axes: int = 0) -> State:
+        if (sharding := _explicit_sharding(arguments)) is None:
+            return function(*arguments)
+        with jax.sharding.use_abstract_mesh(sharding.mesh):
+            placed = jax.sharding.auto_axes(function, out_sharding=jax.P(*sharding.spec[:axes]))
+            return placed(*arguments)
 
     def device(self, name: tuple[str, int] | None) -> Any:
         if name is None:
@@ -62,6 +78,9 @@ class JaxBackend(Backend):
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return jnp.asarray(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False))
 
     def put(self, array: Array) -> Array:
         if is_cupy_array(array) and self.device(None).platform == "gpu":
@@ -89,9 +108,19 @@ class JaxBackend(Backend):
             return jax.lax.cond(condition, then, other)
         return super().choose(condition, then, other)
 
+    def cholesky(self, matrices: Array) -> Array:
+        return (
+            _cholesky_by_columns(matrices)
+            if _may_be_sharded(matrices)
+            else jnp.linalg.cholesky(matrices)
+        )
+
     def invert_lower(self, lower: Array) -> Array:
-        identity = jnp.broadcast_to(jnp.eye(lower.shape[-1], dtype=lower.dtype), lower.shape)
-        return jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+        if _may_be_sharded(lower):
+            return _invert_by_rows(lower)
+        return jax.lax.linalg.triangular_solve(
+            lower, _identities(lower), left_side=True, lower=True
+        )
 
     def triangle(self, matrices: Array) -> Array:
         return jnp.linalg.qr(matrices, mode="r")
@@ -124,6 +153,38 @@ WHOLE_ARRAYS = JaxBackend("jax", jnp)
 WHOLE_ARRAYS.block_values = 1 << 60
 
 
-def partitioned(function: Callable[..., State], *arguments: Any) -> State:
-    """Call `function`, leaving it to XLA to place what it computes from sharded arguments."""
-    return function(*arguments)
+def _explicit_sharding(tree: Any) -> Any:
+    """The sharding of the first array in `tree` whose type includes one, or None."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    shardings = (jax.typeof(array).sharding for array in arrays)
+    return next((sharding for sharding in shardings if sharding.mesh.explicit_axes), None)
+
+
+def _may_be_sharded(matrices: Array) -> bool:
+    """Batched LAPACK calls can deadlock with the collectives of several host devices."""
+    return matrices.size > matrices.shape[-1] ** 2 and jax.device_count() > 1
+
+
+def _identities(like: Array) -> Array:
+    return jnp.broadcast_to(jnp.eye(like.shape[-1], dtype=like.dtype), like.shape)
+
+
+@jax.jit
+def _cholesky_by_columns(matrices: Array) -> Array:
+    index = jnp.arange(matrices.shape[-1])
+
+    def step(rest: Array, j: Array) -> tuple[Array, Array]:
+        column = jnp.where(index >= j, rest[..., j] / jnp.sqrt(rest[..., j, j, None]), 0.0)
+        return rest - column[..., None] * column[..., None, :], column
+
+    return jnp.moveaxis(jax.lax.scan(step, matrices, index)[1], 0, -1)
+
+
+@jax.jit
+def _invert_by_rows(lower: Array) -> Array:
+    def step(rest: Array, j: Array) -> tuple[Array, Array]:
+        row = rest[..., j, :] / lower[..., j, j, None]
+        return rest - lower[..., j, None] * row[..., None, :], row
+
+    rows = jax.lax.scan(step, _identities(lower), jnp.arange(lower.shape[-1]))[1]
+    return jnp.moveaxis(rows, 0, -2)

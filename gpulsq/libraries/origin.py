@@ -3,7 +3,17 @@
 import sys
 from typing import Any, NamedTuple
 
-from . import BACKEND_NAMES, NUMPY, Array, Backend, any_traced, backend_of, load, portable_backend
+from . import (
+    BACKEND_NAMES,
+    NUMPY,
+    Array,
+    Backend,
+    any_traced,
+    backend_of,
+    imported,
+    load,
+    portable_backend,
+)
 
 
 class Origin(NamedTuple):
@@ -57,7 +67,7 @@ def origin_of(*arrays: Any) -> Origin:
 
 
 def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return isinstance(value, getattr(imported("torch"), "Tensor", ()))
 
 
 def view_of_tensor(tensor: Any, argument: str) -> Array:

@@ -1,6 +1,5 @@
 """The result of a fit."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -11,7 +10,7 @@ import numpy as np
 from ..core.numbers import each, slices
 from ..engine.solver import METHODS
 from ..inputs.options import require_choice
-from ..libraries import Array, Backend, any_traced, backend_of, load, to_host
+from ..libraries import Array, Backend, any_traced, backend_of, imported, load, to_host
 from ..libraries.origin import Origin, origin_of
 from . import display, export, inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
@@ -31,7 +30,7 @@ class Fit:
 
     def __init__(self, description: Description, state: State) -> None:
         self.__dict__.update(_description=description, _state=state)
-        if "jax" in sys.modules:
+        if imported("jax"):
             _register_pytree()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -251,7 +250,7 @@ class Fit:
     # Display.
 
     def summary(self) -> "display.Summary":
-        """A readable table; for many problems, counts by status and the spread of each parameter."""
+        """A readable table; for many problems, counts by status and the parameters' spread."""
         return display.summary(self, self._description)
 
     def to_frame(self, library: str | None = None) -> Any:
@@ -260,11 +259,18 @@ class Fit:
         return export.to_frame(self, self._description, library)
 
     def to_polynomial(self) -> Any:
-        """A `numpy.polynomial.Polynomial` of a fit with one feature, in its scaled domain."""
+        """A `numpy.polynomial.Polynomial` of a fit with one feature, in its scaled domain.
+
+        For many problems, an object array of them.
+        """
         return export.to_polynomial(self._description, self._solved, self.shape)
 
     def plot(self, X: Any, y: Any, **options: Any) -> Any:
-        """Data, curve, band and residuals, with matplotlib."""
+        """A matplotlib Figure of data, curve, band and residuals; for a rolling fit, of its paths.
+
+        Takes `X` and `y` as fitted, and optionally `level`, `weights`, `sigma`, `groups` and
+        `problems` (positions among the rows of `to_frame()`; the first six by default).
+        """
         from .plot import plot
 
         return plot(self, self._description, X, y, **options)

@@ -46,9 +46,11 @@ class NewRows:
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""
         budget = 1 << 62 if self.backend.name == "jax" else self.backend.block_values // 4
-        return at_rows(
-            function, self.description.model, self.solved, self.parts, self.groups, budget
-        )
+
+        def run(parts: tuple[Any, ...], solved: Solved) -> Array:
+            return at_rows(function, self.description.model, solved, parts, self.groups, budget)
+
+        return self.backend.partitioned(run, self.parts, self.solved, axes=2)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""

@@ -1,5 +1,6 @@
 """The three CPU kernels. Each works on items `begin` to `end`, one item to a lane."""
 
+from functools import cache
 from typing import Any
 
 import numba
@@ -8,10 +9,17 @@ from ...core.solution import REDO
 from ..scalar import INTERNAL, INVERSE, RAW, row_start, solve_design, solve_target, where
 from ..sources import digest
 from .job import (
+    ADDRESS,
+    BATCH,
+    BATCH_STRIDE,
+    COLUMN_STRIDE,
     DESIGN,
     FIRST_TARGET,
+    JOB,
     LENGTH,
     OUTPUT,
+    PART_FIELDS,
+    ROW_STRIDE,
     SET,
     START,
     STEP,
@@ -19,15 +27,29 @@ from .job import (
     TILE_ROWS,
     TILE_STRIDE,
 )
-from .lanes import LANES, multiply_add
-from .memory import advance, bytes_at, floats_at, integers_at, lanes_in
-from .tiles import compiled, fill_tile, locate, longest, sample_shift, shape_in, sum_rows
+from .lanes import LANES, Lanes, multiply_add
+from .memory import advance, bytes_at, call, floats_at, integers_at, lanes_in, scatter
+from .tiles import compiled, fill_tile, locate, longest, sample_shift, shape_in, tally_rows
+
+OPTIONS = {"cache": True, "error_model": "numpy"}
+
+
+def _fingerprinted(function: Any) -> Any:
+    """Numba's cache watches only a function's own file, so its name carries the others."""
+    function.__qualname__ = f"{function.__name__}_{digest('kernels/cpu/*.py')}"
+    return function
 
 
 def kernel(function: Any) -> Any:
-    # Numba's cache watches only this file, so the name carries the rest of what is compiled in.
-    function.__qualname__ += "_" + digest("kernels/cpu/*.py")
-    return numba.njit(function, nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+    return numba.njit(_fingerprinted(function), nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+
+
+@cache
+def stage(function: Any, extended: bool) -> Any:
+    """A function that kernels reach through `call`, by the address in their job."""
+    pointers = (numba.types.CPointer(kind) for kind in (numba.int64, Lanes(extended)))
+    signature = numba.int64(numba.from_dtype(JOB), *pointers, numba.int64, numba.int64)
+    return numba.cfunc(signature, **OPTIONS)(_fingerprinted(function))
 
 
 @kernel
@@ -39,8 +61,8 @@ def fit_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) -> 
             locate(job, lanes, lane, min(item + lane, end - 1))
             lanes[OUTPUT + lane] = lanes[DESIGN + lane]
         sample_shift(job, lanes, memory)
-        sum_rows(job, lanes, memory)
-        solve_and_store(job, lanes, memory)
+        call(job.sum_rows, job, lanes, memory, upcoming(job, lanes), longest(lanes))
+        call(job.solve_and_store, job, lanes, memory, 0, 0)
 
 
 @kernel
@@ -59,7 +81,7 @@ def sums_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) ->
                 lanes[START + lane] += first if rows > 0 else 0
                 lanes[LENGTH + lane], lanes[STEP + lane] = max(rows, 0), LANES
         load_basis(job, lanes, memory)
-        sum_rows(job, lanes, memory)
+        call(job.sum_rows, job, lanes, memory, upcoming(job, lanes), longest(lanes))
         for lane in range(min(LANES, end - item)):
             out = advance(floats_at(job.sums), (item + lane) * job.sums_size * parts)
             for index in range(job.sums_size * parts):
@@ -105,7 +127,21 @@ def windows_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int)
                     suffix = advance(suffixes, min(first + row, max(reach - 1, 0)) * size)
                     for index in range(size):
                         sums[index] = running[index] + suffix[index]
-                    solve_and_store(job, lanes, memory)
+                    call(job.solve_and_store, job, lanes, memory, 0, 0)
+
+
+@compiled
+def upcoming(job: Any, lanes: Any) -> int:
+    """Where the foreseen array goes on: at the next targets, tile of pieces, or problem."""
+    part, last = advance(integers_at(job.parts), max(job.foreseen, 0) * PART_FIELDS), LANES - 1
+    address = part[ADDRESS] + lanes[BATCH + last] * part[BATCH_STRIDE]
+    address += lanes[START + last] * part[ROW_STRIDE]
+    if job.foreseen == job.x_parts:
+        target = lanes[TARGET + last] + lanes[FIRST_TARGET + last] + job.chunk + LANES
+        return address + target * part[COLUMN_STRIDE]
+    return (
+        address + (LANES * TILE_ROWS if job.pieces > 1 else lanes[LENGTH + last]) * part[ROW_STRIDE]
+    )
 
 
 @compiled
@@ -116,8 +152,7 @@ def add_row(job: Any, row: Any, before: Any, after: Any) -> None:
         for j in range(i + 1):
             after[index] = multiply_add(left, row[j * TILE_STRIDE], before[index])
             index += 1
-    for tally in range(3):
-        after[index + tally] = before[index + tally] + row[(columns + tally) * TILE_STRIDE]
+    tally_rows(job, row, 1, advance(before, index), advance(after, index))
 
 
 @compiled
@@ -165,19 +200,8 @@ def load_basis(job: Any, lanes: Any, memory: Any) -> None:
         scale[values + 1 + index] = shift[index] * scale[index]
 
 
-@compiled
-def scatter(job: Any, address: int, places: Any, values: Any, count: int) -> None:
-    """Store `count` values of each lane in the row `places[lane]` of an output."""
-    source, spacing = floats_at(values), LANES * job.parts_per_value
-    for lane in range(LANES):
-        if places[lane] >= 0:
-            out = advance(floats_at(address), places[lane] * count)
-            for index in range(count):
-                out[index] = source[index * spacing + lane]
-
-
-@compiled
-def solve_and_store(job: Any, lanes: Any, memory: Any) -> None:
+def solve_and_store(job: Any, lanes: Any, memory: Any, _first: int, _count: int) -> int:
+    """Stage: solve from the packed sums, and store each lane's answer at its OUTPUT."""
     shape, size, places = shape_in(job), job.size, advance(lanes, OUTPUT)
     sums, shift = advance(memory, job.at_sums), advance(memory, job.at_shift)
     work, tally = advance(memory, job.at_work), advance(sums, job.sums_size - 3)
@@ -187,11 +211,11 @@ def solve_and_store(job: Any, lanes: Any, memory: Any) -> None:
     for lane in range(LANES):
         if places[lane] >= 0:
             bytes_at(job.has_constant)[places[lane]] = floats_at(spare)[lane] != 0.0
-    scatter(job, job.out_shift, places, shift, job.features)
-    scatter(job, job.factor, places, advance(work, INVERSE * size), row_start(size))
-    scatter(job, job.nobs, places, tally, 1)
+    scatter(job.out_shift, places, shift, job.features)
+    scatter(job.factor, places, advance(work, INVERSE * size), row_start(size))
+    scatter(job.nobs, places, tally, 1)
     if job.weighted:
-        scatter(job, job.log_weight, places, advance(tally, 2), 1)
+        scatter(job.log_weight, places, advance(tally, 2), 1)
 
     for lane in range(LANES):
         places[lane] = places[lane] * job.width + lanes[FIRST_TARGET + lane]
@@ -201,13 +225,13 @@ def solve_and_store(job: Any, lanes: Any, memory: Any) -> None:
             shape, sums, row_start(size) + target * (size + 1), design, level[0],
             tally[0], tally[1], job.min_rows, job.ridge, job.error, work,
         )  # fmt: skip
-        scatter(job, job.params, places, advance(work, RAW * size), size)
-        scatter(job, job.internal, places, advance(work, INTERNAL * size), size)
+        scatter(job.params, places, advance(work, RAW * size), size)
+        scatter(job.internal, places, advance(work, INTERNAL * size), size)
+        scatter(job.out_level, places, level, 1)
+        scatter(job.residual, places, advance(spare, 1), 1)
+        scatter(job.total, places, advance(spare, 2), 1)
         for lane in range(LANES):
-            at = places[lane]
-            if at >= 0:
-                floats_at(job.out_level)[at] = floats_at(level)[lane]
-                floats_at(job.residual)[at] = floats_at(advance(spare, 1))[lane]
-                floats_at(job.total)[at] = floats_at(advance(spare, 2))[lane]
-                bytes_at(job.status)[at] = int(floats_at(spare)[lane])
-                places[lane] = at + 1
+            if places[lane] >= 0:
+                bytes_at(job.status)[places[lane]] = int(floats_at(spare)[lane])
+                places[lane] += 1
+    return 0

@@ -21,6 +21,7 @@ from ..scalar import where
 LANES = 4
 FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+WORDS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class Lanes(types.Type):
@@ -152,7 +153,16 @@ def rounded(value: Any) -> Any:
     return value
 
 
-def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+def mantissa(value: Any) -> Any:
+    """With `exponent`, the parts of `value = mantissa * 2**exponent`."""
+    return math.frexp(value)[0]
+
+
+def exponent(value: Any) -> Any:
+    return math.frexp(value)[1]
+
+
+def fused(a: Any, b: Any, c: Any) -> Any:
     if isinstance(a, Vector):
         return a.call("fmuladd", b, c)
     product, error = a.two_product(a.high, b.high)
@@ -164,21 +174,25 @@ def _sqrt(value: Any) -> Any:
     return value.refine_root(root) if isinstance(value, Doubled) else root
 
 
-def _log(value: Any) -> Vector:
-    """For positive, normal values: the exponent, and the atanh series of the mantissa."""
-    x = high_part(value)
-    builder = x.builder
-    bits = builder.bitcast(x.value, INTEGERS)
+def _split(value: Any) -> tuple[Vector, Vector]:
+    """Positive, normal values as a mantissa near 1 and an exponent."""
+    builder = high_part(value).builder
+    bits = builder.bitcast(high_part(value).value, INTEGERS)
     above = builder.sub(bits, INTEGERS([0x3FE6A09E667F3BCD] * LANES))  # the bits of sqrt(1/2)
-    exponent = builder.ashr(above, INTEGERS([52] * LANES))
-    bits = builder.sub(bits, builder.shl(exponent, INTEGERS([52] * LANES)))
-    mantissa = Vector(builder, builder.bitcast(bits, FLOATS))
-    ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = square = ratio * ratio
-    for power in range(19, 1, -2):
-        series = series * (1 / power) if power == 19 else (series + 1 / power) * square
-    narrow = builder.trunc(exponent, ir.VectorType(ir.IntType(32), LANES))
-    twos = Vector(builder, builder.sitofp(narrow, FLOATS))
+    bits = builder.sub(bits, builder.and_(above, INTEGERS([-(1 << 52)] * LANES)))
+    upper = builder.trunc(builder.lshr(above, INTEGERS([32] * LANES)), WORDS)
+    exponent = builder.sitofp(builder.ashr(upper, WORDS([20] * LANES)), FLOATS)
+    return Vector(builder, builder.bitcast(bits, FLOATS)), Vector(builder, exponent)
+
+
+def _log(value: Any) -> Vector:
+    """The exponent, and the atanh series of the mantissa."""
+    near_one, twos = _split(value)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    square = ratio * ratio
+    series = square * (1 / 19)
+    for power in range(17, 1, -2):
+        series = (series + 1 / power) * square
     return twos * math.log(2) + (ratio + ratio * series) * 2.0
 
 
@@ -207,8 +221,10 @@ _define(operator.neg, 1, operator.neg)
 _define(abs, 1, lambda value: high_part(value).call("fabs"))  # only error bounds use it
 _define(math.sqrt, 1, _sqrt)
 _define(math.log, 1, _log)
+_define(mantissa, 1, lambda value: _split(value)[0])
+_define(exponent, 1, lambda value: _split(value)[1])
 _define(rounded, 1, high_part)
-_define(multiply_add, 3, _multiply_add)
+_define(multiply_add, 3, fused)
 
 
 def _define_logic(name: str) -> None:

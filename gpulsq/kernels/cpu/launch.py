@@ -1,7 +1,6 @@
 """Describe problems to the CPU kernels and share the work among threads."""
 
 import itertools
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,11 @@ from ...libraries import NUMPY
 from ...libraries.threads import in_parallel
 from ..protocol import empty_solution
 from ..scalar import row_start, work_size
-from . import kernels
+from . import kernels, tiles
+from .blocks import blocks_of
+from .columns import dtype_code
 from .job import FEATURES, INTEGER_SCRATCH, JOB, TILE_ROWS, TILE_STRIDE
 from .lanes import LANES
-from .memory import dtype_code
 
 MAX_TERMS = 160  # beyond this, BLAS on shifted blocks is as fast
 MAX_CHUNK = 24  # targets that share one tile
@@ -48,8 +48,8 @@ class CpuKernels:
         items, pieces, rows = problems.count * launch.chunks, 1, problems.longest
         if rows > MAX_LANE_ROWS or (items < 16 * LANES and rows > TILE_ROWS):
             # Enough pieces for any number of threads, so that the bits do not depend on it.
-            tiles = -(-rows * items // (TILE_ROWS * LANES * 128))
-            piece_rows = min(max(tiles, 4) * TILE_ROWS, MAX_LANE_ROWS)
+            turns = -(-rows * items // (TILE_ROWS * LANES * 128))
+            piece_rows = min(max(turns, 4) * TILE_ROWS, MAX_LANE_ROWS)
             pieces, rows = -(-rows // (piece_rows * LANES)) * LANES, piece_rows
         out = np.empty((items, pieces, launch.sums_size, 1 + extended))
         launch.set(pieces=pieces, piece_rows=rows, sums=out, **_basis_fields(basis))
@@ -95,7 +95,7 @@ class _Launch:
     def __init__(self, model: Model, problems: Problems, extended: bool, suffixes: int = 0) -> None:
         self.model, self.width, self.extended = model, problems.width, extended
         self.job = np.zeros(1, JOB)
-        self.held: list[np.ndarray] = []  # the job has only their addresses
+        self.held: list[Any] = []  # the job has only their addresses
         self.chunks = -(-self.width // MAX_CHUNK)
         self.chunk = chunk = -(-self.width // self.chunks)
         self.sums_size = row_start(model.size) + chunk * (model.size + 1) + 3
@@ -110,7 +110,7 @@ class _Launch:
         }
         offsets = dict(zip(sections, itertools.accumulate(sections.values()), strict=True))
         self.scratch_size = offsets["at_suffix"] + suffixes * self.sums_size
-        data, blocks = problems.data, _gram_blocks(model.size, chunk)
+        data, blocks = problems.data, blocks_of(model.size, chunk)
         self.set(
             parts=np.array([_describe(part) for part in data.parts], np.int64),
             x_parts=len(data.x), weighted=data.given is not None, sigma=data.sigma, drop=data.drop,
@@ -123,6 +123,13 @@ class _Launch:
             features=model.features, size=model.size, first=model.first, degree=model.degree,
             parent=model.parent, feature=model.feature, **offsets,
         )  # fmt: skip
+        self.use(tiles.read_rows, tiles.sum_rows)
+        self.set(**_prefetch_plan(problems, self.chunks, len(blocks)))
+
+    def use(self, *functions: Any) -> None:
+        for function in functions:
+            self.held.append(stage := kernels.stage(function, self.extended))
+            self.job[function.__name__] = stage.address
 
     def set(self, **fields: Any) -> None:
         for name, value in fields.items():
@@ -133,6 +140,7 @@ class _Launch:
 
     def solve_into(self, task: Task, solution: Solution) -> None:
         model, (designs, targets) = task.model, solution
+        self.use(kernels.solve_and_store)
         self.set(
             penalised=task.ridge is not None, capped=task.capped, judged=task.method == "auto",
             link_count=len(model.links), links=model.links, linear=model.linear,
@@ -167,6 +175,28 @@ class _Launch:
         return concat([packed[:, 0, :gram], whole, packed[:, -1, gram + overlap :]], -1)
 
 
+def _prefetch_plan(problems: Problems, chunks: int, blocks: int) -> dict[str, int]:
+    """Which array `sum_rows` prefetches, and its steps in bytes, so as to span the next tile."""
+    data = problems.data
+    if problems.order is not None or isinstance(problems.chosen, np.ndarray):
+        return {"foreseen": -1}
+    if problems.separate or chunks > 1:
+        _, down, across = data.y.strides
+        span = LANES * across * -(-problems.width // chunks)
+        return {
+            "foreseen": len(data.x),
+            "by_row": down,
+            "by_block": -(-span // blocks),
+            "by_tile": TILE_ROWS * down,
+        }
+    _, down, across = data.x[0].strides
+    plan = {"foreseen": 0, "by_tile": LANES * TILE_ROWS * down}
+    if abs(across) > abs(down) and blocks >= data.x[0].shape[2] > 1:
+        return plan | {"by_row": LANES * down, "by_block": across}
+    by_row = min(-(-LANES * down // blocks), 64)
+    return plan | {"by_row": by_row, "by_block": by_row * min(problems.longest, TILE_ROWS)}
+
+
 def _describe(part: np.ndarray) -> list[int]:
     ticks = TICKS_PER_SECOND[np.datetime_data(part.dtype)[0]] if part.dtype.kind in "mM" else 1
     strides = [
@@ -183,29 +213,6 @@ def _basis_fields(basis: Basis) -> dict[str, Any]:
         return {"shift": shift}
     powers = np.concatenate([exponents.x, exponents.y, exponents.root[:, None]], axis=1)
     return {"shift": shift, "scale": power_of_two(-powers)}
-
-
-@lru_cache(maxsize=64)
-def _gram_blocks(size: int, targets: int) -> np.ndarray:
-    """The 3 x 3 blocks that cover the packed sums. What nobody needs goes to a spare place."""
-    columns, gram = size + targets, row_start(size)
-    spare = gram + targets * (size + 1) + 3
-
-    def place(i: int, j: int) -> int:
-        if j > i or i >= columns or size <= j < i:
-            return spare
-        return row_start(i) + j if i < size else gram + (i - size) * (size + 1) + min(j, size)
-
-    blocks = []
-    for top in range(0, columns, 3):
-        for left in range(0, top + 1, 3):
-            down, across = range(top, top + 3), range(left, left + 3)
-            places = [place(i, j) for i in down for j in across]
-            if min(places) < spare:
-                blocks.append(
-                    [min(c, columns - 1) * TILE_STRIDE for c in (*down, *across)] + places
-                )
-    return np.array(blocks)
 
 
 CPU_KERNELS = CpuKernels()

@@ -1,35 +1,15 @@
-"""Pointers for the CPU kernels, and the loop that turns columns of any dtype into lanes."""
+"""Pointers, calls and prefetches for the CPU kernels."""
 
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from ...core.data import NOT_A_TIME
-from ...core.doubled import two_sum
-from .lanes import (
-    FLOATS,
-    INTEGERS,
-    LANES,
-    DoubledVector,
-    Lanes,
-    Vector,
-    high_part,
-    unwrap,
-    vector_of,
-    wrap,
-)
+from .lanes import LANES, Lanes, high_part, unwrap
 
-DTYPES = [
-    np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "m8")
-]
 INT64 = ir.IntType(64)
-
-
-def dtype_code(dtype: np.dtype) -> int:
-    return DTYPES.index(np.dtype({"b": "u1", "m": "m8", "M": "m8"}.get(dtype.kind, dtype)))
 
 
 def _pointer_to(element: Any) -> Any:
@@ -68,108 +48,58 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
-def prefetch(context: Any, address: Any) -> Any:
-    """Ask for a cache line. Any address is harmless."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(values[0], kind.args[0]), *map(word, (0, 2, 1))])
-        return context.get_dummy_value()
-
-    return types.none(types.int64), emit
-
-
-@intrinsic
-def read_column(
-    context: Any,
-    out: Any,
-    count: Any,
-    bases: Any,
-    offset: Any,
-    stride: Any,
-    rows: Any,
-    indexed: Any,
-    code: Any,
-    ticks: Any,
-    shift: Any,
+def call(
+    context: Any, address: Any, job: Any, lanes: Any, memory: Any, first: Any, count: Any
 ) -> Any:
-    """`out[r] = value - shift` for `r < count`, where lane `l`'s value lies at
-
-    `bases[l] + offset + stride * (rows[r * LANES + l] if indexed else r)`.
-
-    Times count as seconds, with `ticks` to each.
-    """
-    kind, number = out.dtype, types.int64
-    signature = types.none(
-        out, number, bases, number, number, rows, types.boolean, number, types.float64, kind
-    )
+    """Call a stage. Stages are compiled once each, and not again into every caller."""
+    signature = types.int64(types.int64, job, lanes, memory, types.int64, types.int64)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        out, count, bases, offset, stride, rows, indexed, code, ticks, shift = values
-        starts = [builder.add(_load(builder, bases, INT64(lane)), offset) for lane in range(LANES)]
-        shift = high_part(unwrap(builder, shift))
-        ticks = Vector(builder, vector_of(builder, [ticks] * LANES))
-
-        def loop(dtype: np.dtype, by_table: bool) -> None:
-            with cgutils.for_range(builder, count) as step:
-                addresses = []
-                for lane, start in enumerate(starts):
-                    row = step.index
-                    if by_table:
-                        at = builder.add(builder.mul(row, INT64(LANES)), INT64(lane))
-                        row = _load(builder, rows, at)
-                    addresses.append(builder.add(start, builder.mul(row, stride)))
-                value = _minus(_decode(builder, addresses, dtype, ticks), shift, kind.extended)
-                builder.store(wrap(builder, kind, value), builder.gep(out, [step.index]))
-
-        done = builder.append_basic_block()
-        switch = builder.switch(code, done)
-        for number, dtype in enumerate(DTYPES):
-            case = builder.append_basic_block()
-            switch.add_case(INT64(number), case)
-            builder.position_at_end(case)
-            with builder.if_else(indexed) as branches:
-                for branch, by_table in zip(branches, (True, False), strict=True):
-                    with branch:
-                        loop(dtype, by_table)
-            builder.branch(done)
-        builder.position_at_end(done)
-        return context.get_dummy_value()
+        kind = ir.FunctionType(INT64, [value.type for value in values[1:]])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
 
     return signature, emit
 
 
-def _load(builder: ir.IRBuilder, pointer: Any, index: Any) -> Any:
+@intrinsic
+def scatter(context: Any, address: Any, places: Any, values: Any, count: Any) -> Any:
+    """Store `count` values of each lane in row `places[lane]` of a float64 array, unless it is
+    negative."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, places, values, count = arguments
+        out = builder.inttoptr(address, ir.DoubleType().as_pointer())
+        rows = [load(builder, places, INT64(lane)) for lane in range(LANES)]
+        with cgutils.for_range(builder, count) as loop:
+            vector = high_part(unwrap(builder, load(builder, values, loop.index))).value
+            for lane, row in enumerate(rows):
+                with builder.if_then(builder.icmp_signed(">=", row, INT64(0)), likely=True):
+                    place = builder.gep(out, [builder.add(builder.mul(row, count), loop.index)])
+                    builder.store(builder.extract_element(vector, INT64(lane)), place)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, places, values, types.int64), emit
+
+
+def emit_prefetch(builder: ir.IRBuilder, address: Any) -> None:
+    """Ask for a cache line. Any address is harmless."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, kind.args[0]), *map(word, (0, 2, 1))])
+
+
+def cases(builder: ir.IRBuilder, value: Any, count: int) -> Iterator[int]:
+    """Emit a switch: what is emitted while this yields `case` runs if `value` equals it."""
+    done = builder.append_basic_block()
+    switch = builder.switch(value, done)
+    for case in range(count):
+        builder.position_at_end(block := builder.append_basic_block())
+        switch.add_case(value.type(case), block)
+        yield case
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def load(builder: ir.IRBuilder, pointer: Any, index: Any) -> Any:
     return builder.load(builder.gep(pointer, [index]))
-
-
-def _decode(builder: ir.IRBuilder, addresses: list[Any], dtype: np.dtype, ticks: Vector) -> Any:
-    """The values at `addresses`, in two parts where one float would round them."""
-    floats = {4: ir.FloatType(), 8: ir.DoubleType()}
-    element = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
-    pointers = [builder.inttoptr(address, element.as_pointer()) for address in addresses]
-    stored = vector_of(builder, [builder.load(pointer, align=1) for pointer in pointers])
-    if dtype.kind == "f":
-        return Vector(builder, stored if dtype.itemsize == 8 else builder.fpext(stored, FLOATS))
-    if dtype.itemsize < 8:
-        return Vector(
-            builder, (builder.sitofp if dtype.kind == "i" else builder.uitofp)(stored, FLOATS)
-        )
-    words = ir.VectorType(ir.IntType(32), LANES)
-    upper = builder.trunc(builder.ashr(stored, INTEGERS([32] * LANES)), words)
-    to_float = builder.uitofp if dtype.kind == "u" else builder.sitofp
-    high = Vector(builder, to_float(upper, FLOATS)) * 2.0**32
-    low = Vector(builder, builder.uitofp(builder.trunc(stored, words), FLOATS))
-    if dtype.kind != "m":
-        return DoubledVector(*two_sum(high, low))
-    missing = builder.icmp_signed("==", stored, INTEGERS([NOT_A_TIME] * LANES))
-    low = Vector(builder, builder.select(missing, FLOATS([float("nan")] * LANES), low.value))
-    return DoubledVector(*two_sum(high, low)) / ticks
-
-
-def _minus(value: Any, shift: Vector, extended: bool) -> Any:
-    if isinstance(value, DoubledVector):
-        return value - shift if extended else (value.high - shift) + value.low
-    return DoubledVector(*two_sum(value, -shift)) if extended else value - shift

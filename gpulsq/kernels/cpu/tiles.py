@@ -7,14 +7,26 @@ from typing import Any
 from numba.extending import register_jitable
 
 from ...core import estimate
+from ...core.estimate import is_finite
+from ...core.rows import LOG_WEIGHT
 from .. import scalar
 from ..scalar import Shape, expand_terms, root_of, where
+from .blocks import BLOCK_FIELDS, add_block
+from .columns import (
+    ADJACENT,
+    FIRST_VARIANT,
+    FLOAT_CODES,
+    INDEXED,
+    SHARED,
+    STRIDED,
+    STRIDED_PAIR,
+    read_column,
+)
 from .job import (
     ADDRESS,
     BASE,
     BATCH,
     BATCH_STRIDE,
-    BLOCK_FIELDS,
     CODE,
     COLUMN_STRIDE,
     COLUMNS,
@@ -23,7 +35,6 @@ from .job import (
     FIRST_TARGET,
     GIVEN,
     LENGTH,
-    LOG_WEIGHT,
     PART_FIELDS,
     PRESENT,
     ROW_STRIDE,
@@ -37,8 +48,8 @@ from .job import (
     TILE_STRIDE,
     USABLE,
 )
-from .lanes import LANES, any_lane, multiply_add, rounded
-from .memory import advance, floats_at, integers_at, read_column
+from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
+from .memory import advance, call, floats_at, integers_at
 
 compiled = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
 
@@ -89,9 +100,8 @@ def longest(lanes: Any) -> int:
     return length
 
 
-@compiled
-def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> bool:
-    """Read rows `first` onward of each lane, shifted. Returns whether any row needs weighing.
+def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
+    """Stage: read rows `first` onward of each lane, shifted. Returns whether they were weighed.
 
     A lane has LENGTH rows, STEP apart from START. Past them it repeats its first row.
     """
@@ -101,83 +111,135 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> bool
         full &= first + count <= lanes[LENGTH + lane]
         indexed |= lanes[STEP + lane] != step
     indexed |= not full
-    extra = advance(memory, (job.size + job.chunk) * TILE_STRIDE)
-    masked = not full or job.weighted != 0 or job.drop != 0 or job.window != 0
     for row in range(count):
         memory[row] = 1.0
     if indexed:
-        inside, spacing = floats_at(memory), LANES * job.parts_per_value
-        for lane in range(LANES):
-            start, stride = lanes[START + lane], lanes[STEP + lane]
-            rows = lanes[LENGTH + lane] - first
-            for row in range(count):
-                at = start + (first + row) * stride if row < rows else start
-                lanes[ROWS + row * LANES + lane] = integers_at(job.order)[at] if job.order else at
-            for row in range(max(rows, 0), count):
-                inside[row * spacing + lane] = 0.0
+        list_rows(job, lanes, memory, first, count)
 
-    shift, feature = advance(memory, job.at_shift), 0
-    features = (
-        advance(memory, TILE_STRIDE) if job.degree == 1 else advance(extra, FEATURES * TILE_STRIDE)
-    )
+    shift, features, position = advance(memory, job.at_shift), feature_columns(job, memory), 0
+    extra = advance(memory, (job.size + job.chunk) * TILE_STRIDE)
+    dropped = False
     for index in range(job.x_parts + 1 + job.weighted):
         part = advance(integers_at(job.parts), index * PART_FIELDS)
-        out, columns = advance(features, feature * TILE_STRIDE), part[COLUMNS]
+        out, columns = advance(features, position * TILE_STRIDE), part[COLUMNS]
         if index == job.x_parts:
             out, columns = advance(memory, job.size * TILE_STRIDE), job.chunk
         elif index > job.x_parts:
             out, columns = advance(extra, GIVEN * TILE_STRIDE), 1
-        picked = index == job.x_parts and job.targets != 0
-        stride = part[ROW_STRIDE] if indexed else part[ROW_STRIDE] * step
-        for column in range(columns):
-            if column == 0 or picked:
-                for lane in range(LANES):
-                    base = part[ADDRESS] + lanes[BATCH + lane] * part[BATCH_STRIDE]
-                    if not indexed:
-                        base += lanes[START + lane] * part[ROW_STRIDE] + first * stride
-                    target = lanes[TARGET + lane] + lanes[FIRST_TARGET + lane]
-                    if picked:
-                        target = integers_at(job.targets)[target + column] - column
-                    if index >= job.x_parts:
-                        base += target * part[COLUMN_STRIDE]
-                    lanes[BASE + lane] = base
-            read_column(
-                advance(out, column * TILE_STRIDE), count, advance(lanes, BASE),
-                column * part[COLUMN_STRIDE], stride, advance(lanes, ROWS), indexed,
-                part[CODE], part[TICKS], shift[feature + column],
-            )  # fmt: skip
-        feature += columns
-    if masked:
-        weigh_rows(job, memory, features, extra, count)
-    return masked
+        read_part(
+            job, lanes, part, index, out, columns, advance(shift, position), first, count, indexed
+        )
+        position += columns
+        if job.drop and index <= job.x_parts:
+            for column in range(columns):
+                dropped |= drop_gaps(advance(out, column * TILE_STRIDE), memory, count)
+    if full and not (job.weighted or dropped or job.window):
+        return 0
+    weigh_rows(job, memory, extra, count)
+    return 1
 
 
 @compiled
-def weigh_rows(job: Any, memory: Any, features: Any, extra: Any, count: int) -> None:
-    """Turn the constant column into root weights, 0 for a dropped row, and tally each row."""
+def read_part(
+    job: Any,
+    lanes: Any,
+    part: Any,
+    index: int,
+    out: Any,
+    columns: int,
+    shifts: Any,
+    first: int,
+    count: int,
+    indexed: bool,
+) -> None:
+    """Read the columns of one array of the data, by the quickest loop that its layout allows."""
+    by_target, across = index >= job.x_parts, part[COLUMN_STRIDE]
+    picked = index == job.x_parts and job.targets != 0
+    stride = part[ROW_STRIDE] if indexed else part[ROW_STRIDE] * lanes[STEP]
+    item = 8 >> part[CODE] if part[CODE] < FLOAT_CODES else -1
+    column, single = 0, STRIDED
+    while column < columns:
+        if column == 0 or picked:
+            adjacent = shared = item > 0 and not indexed
+            for lane in range(LANES):
+                base = part[ADDRESS] + lanes[BATCH + lane] * part[BATCH_STRIDE]
+                if not indexed:
+                    base += lanes[START + lane] * part[ROW_STRIDE] + first * stride
+                target = lanes[TARGET + lane] + lanes[FIRST_TARGET + lane]
+                if picked:
+                    target = integers_at(job.targets)[target + column] - column
+                lanes[BASE + lane] = base + target * across if by_target else base
+                adjacent &= lanes[BASE + lane] == lanes[BASE] + lane * item
+                shared &= lanes[BASE + lane] == lanes[BASE]
+            single = ADJACENT if adjacent else SHARED if shared else INDEXED if indexed else STRIDED
+        paired = single <= INDEXED and across == item > 0 and column + 1 < columns and not picked
+        layout = single + STRIDED_PAIR if paired else single
+
+        # The next rows, for the arrays that `sum_rows` does not prefetch.
+        ahead, step = lanes[BASE] + column * across, 0
+        if index != job.foreseen and job.pieces > 1:
+            ahead, step = ahead + count * stride, stride
+        elif index != job.foreseen and not job.order:
+            ahead, step = ahead + LANES * (lanes[BASE + 1] - lanes[BASE]), LANES * part[ROW_STRIDE]
+        read_column(
+            advance(out, column * TILE_STRIDE), count, advance(lanes, BASE), column * across,
+            stride, advance(lanes, ROWS), FIRST_VARIANT[layout] + part[CODE], part[TICKS],
+            advance(shifts, column), ahead, step,
+        )  # fmt: skip
+        column += 1 + paired
+
+
+@compiled
+def drop_gaps(column: Any, constant: Any, count: int) -> bool:
+    """Zero each NaN and negate its row's constant. Returns whether there was any."""
+    total = column[0]
+    for row in range(0, count, 4):  # stale values past the last row can only cause a second look
+        total = total + ((column[row] + column[row + 1]) + (column[row + 2] + column[row + 3]))
+    if not any_lane(total != total):
+        return False
     for row in range(count):
-        present = root = memory[row]
-        if job.weighted:
+        value = column[row]
+        column[row] = where(value == value, value, 0.0)
+        constant[row] = where(value == value, constant[row], -abs(constant[row]))
+    return True
+
+
+@compiled
+def list_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None:
+    """Write down each lane's rows, and zero the constant column past its last."""
+    inside, spacing = floats_at(memory), LANES * job.parts_per_value
+    for lane in range(LANES):
+        start, stride = lanes[START + lane], lanes[STEP + lane]
+        rows, listed = max(min(lanes[LENGTH + lane] - first, count), 0), advance(lanes, ROWS + lane)
+        for row in range(rows):
+            listed[row * LANES] = start + (first + row) * stride
+        for row in range(rows, count):
+            listed[row * LANES], inside[row * spacing + lane] = start, 0.0
+    if job.order:
+        for at in range(ROWS, ROWS + count * LANES):
+            lanes[at] = integers_at(job.order)[lanes[at]]
+
+
+@compiled
+def weigh_rows(job: Any, memory: Any, extra: Any, count: int) -> None:
+    """Tally each row, and turn the constant column into root weights.
+
+    It holds 1 for a complete row, -1 for one with a gap, and 0 for padding.
+    """
+    weighted, drop, sigma = job.weighted != 0, job.drop != 0, job.sigma != 0
+    for row in range(count):
+        present = abs(memory[row])
+        root = usable = where(memory[row] > 0.0, present, 0.0)
+        if weighted:
             given = extra[GIVEN * TILE_STRIDE + row]
             present = where(given != 0.0, present, 0.0)
-            if job.drop:
+            if drop:
                 root, given = where(given == given, root, 0.0), where(given == given, given, 1.0)
-            memory[row] = root * root_of(given, job.sigma != 0)
+            root = root * root_of(given, sigma)
+            usable = where(root > 0.0, usable, 0.0)
+        memory[row] = root
+        extra[USABLE * TILE_STRIDE + row] = usable
         extra[PRESENT * TILE_STRIDE + row] = present
-    if job.drop:
-        for index in range(job.features + job.chunk):
-            column = value_column(job, memory, features, index)
-            for row in range(count):
-                value = column[row]
-                column[row] = where(value == value, value, 0.0)
-                memory[row] = where(value == value, memory[row], memory[row] * 0.0)
-    for row in range(count):
-        root = memory[row]
-        usable = root * 0.0
-        extra[USABLE * TILE_STRIDE + row] = where(root > 0.0, usable + 1.0, 0.0)
-        if job.weighted:
-            usable = where(root > 0.0, log(root) * 2.0, 0.0)
-        extra[LOG_WEIGHT * TILE_STRIDE + row] = usable
 
 
 @compiled
@@ -199,7 +261,7 @@ def feature_columns(job: Any, memory: Any) -> Any:
 @compiled
 def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> bool:
     """Terms and targets, times the root weights. Returns whether the rows were tallied."""
-    masked = read_rows(job, lanes, memory, first, count)
+    masked = call(job.read_rows, job, lanes, memory, first, count) != 0
     features, values = feature_columns(job, memory), job.features + job.chunk
     shift, scale = advance(memory, job.at_shift), advance(memory, job.at_scale)
     if job.scale:
@@ -242,7 +304,7 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
             step, skipped = lanes[STEP + lane], min(phase, whole[LANES + lane] - 1)
             start[lane] = whole[lane] + skipped
             length[lane] = (whole[LANES + lane] - skipped + step - 1) // step
-        read_rows(job, lanes, memory, 0, count)
+        call(job.read_rows, job, lanes, memory, 0, count)
         waiting = mass == 0.0
         for row in range(count):
             memory[row] = where(waiting, memory[row] * memory[row], 0.0)
@@ -256,59 +318,48 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
             break
     for index in range(values):
         if job.first == 0 or (index < job.features and job.degree > 1):
-            shift[index] = where(mass > 0.0, rounded(sums[index] / mass), 0.0)
+            mean = rounded(sums[index] / mass)  # a NaN shift would make every row look missing
+            shift[index] = where(is_finite(mean), mean, 0.0)
     for lane in range(LANES):
         start[lane], length[lane], lanes[STEP + lane] = whole[lane], whole[LANES + lane], 1
 
 
 @compiled
-def sum_rows(job: Any, lanes: Any, memory: Any) -> None:
-    """The packed sums of each lane's rows."""
-    sums, rows = advance(memory, job.at_sums), longest(lanes)
+def tally_rows(job: Any, tile: Any, count: int, before: Any, after: Any) -> None:
+    """Add some weighed rows to a tally."""
+    extra = advance(tile, (job.size + job.chunk) * TILE_STRIDE)
+    usable = present = twos = rounded(before[USABLE] * 0.0)
+    for row in range(count):
+        usable = usable + extra[USABLE * TILE_STRIDE + row]
+        present = present + extra[PRESENT * TILE_STRIDE + row]
+    after[USABLE], after[PRESENT] = before[USABLE] + usable, before[PRESENT] + present
+    after[LOG_WEIGHT] = before[LOG_WEIGHT]
+    if job.weighted:
+        product = twos + 1.0  # of mantissas, so that one logarithm serves all the rows
+        for row in range(count):
+            root = where(tile[row] > 0.0, tile[row], 1.0)
+            product, twos = product * mantissa(root), twos + exponent(root)
+        after[LOG_WEIGHT] += (log(product) + twos * log(2.0)) * 2.0
+
+
+def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
+    """Stage: the packed sums of up to `rows` rows of each lane.
+
+    `ahead` is the address of the data that will be read next, which is prefetched meanwhile.
+    """
+    sums = advance(memory, job.at_sums)
     tally = advance(sums, job.sums_size - 3)
-    extra = advance(memory, (job.size + job.chunk) * TILE_STRIDE)
     for index in range(job.sums_size):
         sums[index] = 0.0
     for first in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - first)
         if fill_tile(job, lanes, memory, first, count):
-            usable, present, logs = tally[USABLE], tally[PRESENT], tally[LOG_WEIGHT]
-            for row in range(count):
-                usable = usable + extra[USABLE * TILE_STRIDE + row]
-                present = present + extra[PRESENT * TILE_STRIDE + row]
-                logs = logs + extra[LOG_WEIGHT * TILE_STRIDE + row]
-            tally[USABLE], tally[PRESENT], tally[LOG_WEIGHT] = usable, present, logs
+            tally_rows(job, memory, count, tally, tally)
         else:
             tally[USABLE] += count
             tally[PRESENT] += count
         for block in range(job.block_count):
-            add_block(memory, advance(integers_at(job.blocks), block * BLOCK_FIELDS), count, sums)
-
-
-@compiled
-def add_block(tile: Any, block: Any, count: int, sums: Any) -> None:
-    """Nine inner products at once, which is what fits the registers."""
-    left0, left1, left2 = advance(tile, block[0]), advance(tile, block[1]), advance(tile, block[2])
-    right0, right1, right2 = (
-        advance(tile, block[3]),
-        advance(tile, block[4]),
-        advance(tile, block[5]),
-    )
-    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
-    for row in range(count):
-        b0, b1, b2 = right0[row], right1[row], right2[row]
-        a = left0[row]
-        s00, s01, s02 = multiply_add(a, b0, s00), multiply_add(a, b1, s01), multiply_add(a, b2, s02)
-        a = left1[row]
-        s10, s11, s12 = multiply_add(a, b0, s10), multiply_add(a, b1, s11), multiply_add(a, b2, s12)
-        a = left2[row]
-        s20, s21, s22 = multiply_add(a, b0, s20), multiply_add(a, b1, s21), multiply_add(a, b2, s22)
-    sums[block[6]] += s00
-    sums[block[7]] += s01
-    sums[block[8]] += s02
-    sums[block[9]] += s10
-    sums[block[10]] += s11
-    sums[block[11]] += s12
-    sums[block[12]] += s20
-    sums[block[13]] += s21
-    sums[block[14]] += s22
+            fields = advance(integers_at(job.blocks), block * BLOCK_FIELDS)
+            add_block(memory, fields, count, sums, ahead + block * job.by_block, job.by_row)
+        ahead += job.by_tile
+    return 0
