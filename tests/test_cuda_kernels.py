@@ -145,9 +145,17 @@ def test_ridge_and_several_targets(gpu, features):
     gpu.agrees(gpulsq.fit, X, np.stack([y, y[::-1]], axis=-1), ridge=0.7)
 
 
-def test_the_widest_model(gpu):
+def test_the_widest_model_that_one_warp_sums(gpu):
     fit = gpu.agrees(gpulsq.fit, *sample(84, 64))
     assert (gpu.ran, fit.method) == (MATRIX, "cholesky")
+
+
+def test_wider_models_are_summed_in_panels(gpu):
+    X, y = sample(141, 67)
+    fit = gpu.agrees(gpulsq.fit, X, y, weights=1 + abs(y))
+    assert (gpu.ran, fit.method) == ({"sum_by_matrix"}, "cholesky")
+    gpu.agrees(gpulsq.fit, with_gaps(X, 0.001), y, missing="drop")
+    assert gpulsq.fit(X[:, :33], y, degree=2, backend="cupy").engine == "array"
 
 
 @pytest.mark.parametrize("rows", [15, 40])

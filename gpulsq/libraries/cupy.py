@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import cupy
 import numpy as np
-from array_api_compat import cupy as namespace
+from array_api_compat import cupy as compatible
 from array_api_compat import is_jax_array
 
 from .base import Array
@@ -38,7 +39,9 @@ class CuPyBackend(NumPyBackend):
 
     def cholesky(self, matrices: Array) -> Array:
         # A failed factorisation is not flagged, but its rows no longer have unit length.
-        lower = cupy.linalg.cholesky(matrices)
+        # A single matrix goes to the routine for large ones, not to the one for batches.
+        lower = cupy.linalg.cholesky(matrices[0] if matrices.shape[:-2] == (1,) else matrices)
+        lower = lower.reshape(matrices.shape)
         lengths = cupy.sum(lower * lower, axis=-1)
         right = (cupy.abs(lengths - 1) < 1e-10) & (cupy.diagonal(lower, 0, -2, -1) > 0)
         return cupy.where(cupy.all(right, axis=-1)[..., None, None], lower, cupy.nan)
@@ -60,4 +63,13 @@ class CuPyBackend(NumPyBackend):
         return f_tail(self.xp, special, statistic, constraints, dof)
 
 
-CUPY = CuPyBackend("cupy", namespace)
+def _clip(values: Array, /, min: Any = None, max: Any = None) -> Array:
+    """array-api-compat's goes through boolean masks, each of which waits for the device."""
+    values = values if min is None else cupy.maximum(values, min)
+    return values if max is None else cupy.minimum(values, max)
+
+
+_namespace = ModuleType(compatible.__name__)
+vars(_namespace).update(vars(compatible), clip=_clip)
+
+CUPY = CuPyBackend("cupy", _namespace)

@@ -1,6 +1,7 @@
 """The CUDA kernels behind the seam. Every launch is asynchronous, on CuPy's current stream."""
 
 import operator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from ...libraries.cupy import CUPY
 from ..protocol import empty_solution
 from ..scalar import Shape, row_start, shape_of
 from . import compiler, loading, plan, registers, tiles
+from .grams import ScalarGram
 from .kernel import Fixed
 from .pieces import FAN_IN, Pieces, add_pieces
 from .reading import Shifts, Source
@@ -40,10 +42,11 @@ class CudaKernels:
                 'the kernel compiler is missing; run `pip install ".[cuda13]"` in the gpulsq '
                 "checkout (cuda12 for a CUDA 12 driver)"
             )
-        if plan.current_card().capability < 75:
+        card = plan.current_card()
+        if card.capability < 75:
             return "they need a card of compute capability 7.5 or later"
-        if model.size > plan.MAX_TERMS + 1:
-            return f"on a GPU they take at most {plan.MAX_TERMS} terms"
+        if plan.is_wide(model) and not (model.degree == 1 and card.has_matrix):
+            return f"on this GPU they take at most {plan.MAX_TERMS} terms at degree {model.degree}"
         return None
 
     def is_loaded(self, data: Data) -> bool:
@@ -54,7 +57,7 @@ class CudaKernels:
 
     def sums(self, model: Model, problems: Problems, basis: Basis, extended: bool) -> Sums | None:
         card = plan.current_card()
-        if not plan.suits_kernels(card, model, problems.width):
+        if not plan.suits_kernels(card, model, problems, extended):
             return None
         chosen, parts = plan.plan_for(card, model, problems, extended), []
         for cut in _rounds(model, problems, chosen, extended):
@@ -64,8 +67,8 @@ class CudaKernels:
         return unpack_sums(model, _by_design(model, concat(parts), problems.width))
 
     def fusable(self, model: Model, problems: Problems) -> np.ndarray:
-        lengths = problems.lengths
-        if not plan.suits_kernels(plan.current_card(), model, problems.width):
+        card, lengths = plan.current_card(), problems.lengths
+        if plan.is_wide(model) or not plan.suits_kernels(card, model, problems, False):
             return np.zeros(len(lengths), bool)
         # All the designs of a launch have as many pieces as the longest.
         return lengths <= max(plan.longest_piece(model), 4 * int(lengths.sum()) // len(lengths))
@@ -107,12 +110,13 @@ class CudaKernels:
 def _fit_in_steps(task: Task, chosen: plan.Plan, problems: Problems, out: Solution) -> None:
     model, source = task.model, loading.source_of(problems)
     shifts = Shifts(out.designs.shift, out.targets.level)
+    # The shift depends only on these, so one kernel serves any number of features.
     kind = _model_shape(Model(1, min(model.degree, 4), False, model.intercept))
     find_shifts(source.units * model.features, BLOCK, kind, source, model.features, shifts)
     packed = _packed_sums(model, chosen, source, shifts, False)
     device, room = cupy.cuda.Device().id, room_for(model.size)
-    shape = Shape(
-        *(_table(f, "i8", device) if type(f) is tuple else int(f) for f in shape_of(task))
+    shape = Shape._make(
+        _table(f, "i8", device) if type(f) is tuple else int(f) for f in shape_of(task)
     )
     terms = _terms(task)._replace(rounding=_table(tuple(task.rounding.tolist()), "f8", device))
     solve_sums(
@@ -130,22 +134,14 @@ def _packed_sums(
     model: Model, chosen: plan.Plan, source: Source, shifts: Shifts, extended: bool
 ) -> Number:
     """(units, packed sums)"""
-    shape, size = _model_shape(model), packed_size(model.size)
+    size = packed_size(model.size)
     entry = (size, 2) if extended else (size,)
 
     def of_pieces(cut: slice) -> Number:
         count = cut.stop - cut.start
         sums, items = cupy.empty((source.units, count, *entry)), source.units * count
-        arguments = (source, shifts, Pieces(cut.start, count, chosen.piece_rows, sums, extended))
-        if chosen.layout == "registers":
-            lanes = chosen.lanes
-            registers.sum_in_registers(items * lanes, BLOCK, shape, Fixed(lanes), *arguments)
-        elif chosen.layout == "matrix":
-            tiles.sum_by_matrix(items * WARP, BLOCK, shape, *arguments)
-        else:
-            by_matrix = chosen.layout == "matrix tile"
-            block = WARP if by_matrix else tiles.tile_threads(model.size)
-            tiles.sum_by_tile(items * block, block, shape, by_matrix, *arguments)
+        pieces = Pieces(cut.start, count, chosen.piece_rows, sums, extended)
+        _sum_pieces(model, chosen, items, (source, shifts, pieces))
         while (count := sums.shape[1]) > 1:
             fewer = cupy.empty((source.units, -(-count // FAN_IN), *entry))
             values = source.units * fewer.shape[1] * size
@@ -157,7 +153,22 @@ def _packed_sums(
     return fold(operator.add, map(of_pieces, slices(chosen.pieces, at_once)))
 
 
-def _rounds(model: Model, problems: Problems, chosen: plan.Plan, extended: bool) -> Any:
+def _sum_pieces(model: Model, chosen: plan.Plan, items: int, arguments: tuple[Any, ...]) -> None:
+    if chosen.layout == "registers":
+        shape, lanes = _model_shape(model), chosen.lanes
+        registers.sum_in_registers(items * lanes, BLOCK, shape, Fixed(lanes), *arguments)
+    elif chosen.layout == "matrix":
+        tiles.sum_by_matrix(items * WARP, BLOCK, Fixed(model.features), *arguments)
+    elif chosen.layout == "panels":
+        warps = items * tiles.panel_pairs(model.features)
+        tiles.sum_by_matrix(warps * WARP, BLOCK, model.features, *arguments)
+    else:
+        by_matrix = chosen.layout == "matrix tile"
+        block = WARP if by_matrix else ScalarGram.threads(model.size + 1)
+        tiles.sum_by_tile(items * block, block, _model_shape(model), by_matrix, *arguments)
+
+
+def _rounds(model: Model, problems: Problems, chosen: plan.Plan, extended: bool) -> Iterator[slice]:
     """The designs whose pieces fit the scratch together."""
     values = problems.width * chosen.pieces * packed_size(model.size) * (1 + extended)
     return slices(problems.count, SCRATCH_VALUES // values)

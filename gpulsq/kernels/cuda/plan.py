@@ -11,7 +11,7 @@ from ...core.problems import Problems
 from ..scalar import row_start
 from .trace import WARP
 
-MAX_TERMS = 64
+MAX_TERMS = 64  # beyond this, only plain sums at degree 1 have a kernel
 # Counting the constant: the widest models whose sums, plain and double-double, fit in registers.
 REGISTER_TERMS, EXTENDED_REGISTER_TERMS = 10, 6
 MATRIX_FEATURES = 7  # from here on, a warp reads tall rows better in the matrix layout
@@ -41,7 +41,7 @@ class Card(NamedTuple):
 
 
 class Plan(NamedTuple):
-    layout: str  # "registers", "matrix", "matrix tile" or "tile"
+    layout: str  # "registers", "matrix", "panels", "matrix tile" or "tile"
     lanes: int  # the threads of a piece, for "registers"
     pieces: int
     piece_rows: int
@@ -59,10 +59,16 @@ def _card(index: int) -> Card:
     return Card(int(device.compute_capability), processors, cost)
 
 
-def suits_kernels(card: Card, model: Model, width: int) -> bool:
-    """The kernels sum the Gram matrix again for each target. The array engine does not, but it
-    passes over the data several times, which is worth some 128 products a value on a fast card."""
-    spare = 256 // max(card.double_cost, 2)
+def is_wide(model: Model) -> bool:
+    return model.size > MAX_TERMS + 1
+
+
+def suits_kernels(card: Card, model: Model, problems: Problems, extended: bool) -> bool:
+    if is_wide(model) and (extended or problems.data.drop):
+        return False
+    # The kernels sum the Gram matrix again for each target. The array engine does not, but it
+    # passes over the data several times, in which a fast card does some 128 products a value.
+    spare, width = 256 // max(card.double_cost, 2), problems.width
     return (width - 1) * row_start(model.size) <= spare * (model.size + width)
 
 
@@ -80,6 +86,8 @@ def run_length(card: Card, model: Model) -> int | None:
 def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Plan:
     units, rows = problems.count * problems.width, problems.longest
     by_matrix, cube = card.has_matrix and not extended, _is_cube(problems)
+    if is_wide(model):
+        return Plan("panels", WARP, *_cut(rows, 4 * WARP, TILE_ROWS, card.processors // units))
     narrow = model.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
     tall = rows > WARP * LANE_ROWS and not cube
     if not narrow or (tall and by_matrix and model.features >= MATRIX_FEATURES):

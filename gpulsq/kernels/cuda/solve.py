@@ -149,8 +149,8 @@ def _copy(
     """Fill a row of `out` from `values`, which are a list of registers or a shared array."""
     base = row * count + place.lane
     if not isinstance(values, list):
-        for index in program.loop(0, count):
-            out[base + index] = values[first + index]
+        for at in program.loop(0, count):
+            out[base + at] = values[first + at]
         return
     for index in range(0, count, place.lanes):
         value, *others = values[first + index : first + min(index + place.lanes, count)]

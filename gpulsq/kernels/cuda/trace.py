@@ -32,7 +32,7 @@ class Program:
         self.exact = False  # whether to round after every operation, as double-double needs
         self._lines: list[str] = []
         self._depth = 1
-        self._scope = toolkit._asdict() | {
+        self._scope: dict[str, Any] = toolkit._asdict() | {
             "float64": np.float64,
             "int64": np.int64,
             "inf": math.inf,
