@@ -163,7 +163,7 @@ def _lazy_statistics(
     import dask.array as da
 
     from .fitting.dask import plan
-    from .fitting.dask_tasks import answer_of
+    from .fitting.dask_tasks import after_second_pass, answer_of, needs_second_pass
 
     X, y, weights, sigma = arrays
     single = options.degree == 1 and X.dtype == y.dtype == np.float32
@@ -171,8 +171,10 @@ def _lazy_statistics(
     grid, options = plan(X, y, weights, sigma, options, measure=True)
     spans = [(*cell.batch, *cell.targets) for cell in grid.cells]
     counts = [len(set(along)) for along in zip(*spans, strict=True)]
-    of_answer = dask.delayed(partial(_host_statistics, wanted))
-    blocks = [of_answer(answer_of(options, cell)) for cell in grid.cells]
+    answers = [answer_of(options, cell) for cell in grid.cells]
+    if needs_second_pass(options, grid.cells[0]):
+        answers = list(map(partial(after_second_pass, options), grid.cells, answers))
+    blocks = list(map(dask.delayed(partial(_host_statistics, wanted)), answers))
 
     def assembled(name: str) -> Any:
         last = (parameters,) * (name in PER_PARAMETER)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import warnings
+import weakref
 from pathlib import Path
 
 import dask
@@ -96,6 +97,20 @@ def test_a_filtered_source_is_read_once():
     kept, expected = source[source[:, 0] > 50], values[values[:, 0] > 50]
     assert_same(gpulsq.fit(kept[:, :3], kept[:, 3]), gpulsq.fit(expected[:, :3], expected[:, 3]))
     assert reads == [20, 20, 20]
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_few_chunks_are_in_memory_at_a_time(cov):
+    (X, y), alive, counts = data(), weakref.WeakValueDictionary(), []
+
+    def read(block):
+        alive[len(counts)] = block = block.copy()
+        counts.append(len(alive))
+        return block
+
+    with dask.config.set(scheduler="synchronous"):
+        gpulsq.fit(da.from_array(X, (2, 3)).map_blocks(read, meta=X[:0]), y, cov=cov)
+    assert max(counts) <= 4
 
 
 def test_a_drifting_time_stamp_keeps_its_digits_through_a_deep_tree():

@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dask
@@ -21,7 +22,14 @@ from ..results.fit import Fit
 from ..results.state import Description, State
 from .call import finish
 from .dask_pieces import AS_BUILT, LABELS, Grid, Span, grid_of
-from .dask_tasks import Answer, InvalidPiece, answer_of, fault_of
+from .dask_tasks import (
+    Answer,
+    InvalidPiece,
+    after_second_pass,
+    answer_of,
+    fault_of,
+    needs_second_pass,
+)
 
 
 def fit_dask(X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Fit:
@@ -50,8 +58,14 @@ def plan(
 
 
 def _fit(grid: Grid, options: Options, progress: bool) -> Fit:
-    tasks = [answer_of(options, cell) for cell in grid.cells]
-    answers = _compute_with_bar(tasks) if progress else dask.compute(*tasks, **AS_BUILT)
+    def compute(tasks: list[Delayed]) -> tuple[Answer, ...]:
+        return _compute_with_bar(tasks) if progress else dask.compute(*tasks, **AS_BUILT)
+
+    answers = compute([answer_of(options, cell) for cell in grid.cells])
+    if needs_second_pass(options, grid.cells[0]):
+        # In one graph with the first pass, Dask would keep every chunk until it was over.
+        solved = (dask.delayed(answer, traverse=False) for answer in answers)
+        answers = compute(list(map(partial(after_second_pass, options), grid.cells, solved)))
     with NUMPY.context():
         state = _joined_state(grid, answers)
     return finish(_joined_description(grid, answers), state)

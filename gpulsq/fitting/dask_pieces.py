@@ -56,7 +56,7 @@ class Argument:
     """An array or a frame as a grid of blocks. In-memory data is a single block."""
 
     def __init__(self, name: str, value: Any) -> None:
-        if isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ())):
+        if (xarray := sys.modules.get("xarray")) and isinstance(value, xarray.DataArray):
             value = value.data
         self.is_lazy = dask.is_dask_collection(value)
         self.chunks: list[Sequence[Any]]

@@ -35,7 +35,7 @@ class InvalidPiece(InvalidValue):
 
 
 def answer_of(options: Options, cell: Cell) -> Delayed:
-    """The `Answer` for the problems of `cell`."""
+    """The `Answer` for the problems of `cell`, but for any second pass that it needs."""
     if len(cell.pieces) == 1:
         return _on_piece(_fit, options, cell.pieces[0])
     if options.method == "qr":
@@ -44,9 +44,14 @@ def answer_of(options: Options, cell: Cell) -> Delayed:
             "merged as sums. Use method='auto', which is as accurate, or rechunk the rows."
         )
     summaries = [_on_piece(_summarise, options, piece) for piece in cell.pieces]
-    answer = _task(_solve, options)(_tree(merged, summaries))
-    if options.cov == "classical":
-        return answer
+    return _task(_solve, options)(_tree(merged, summaries))
+
+
+def needs_second_pass(options: Options, cell: Cell) -> bool:
+    return options.cov != "classical" and len(cell.pieces) > 1
+
+
+def after_second_pass(options: Options, cell: Cell, answer: Delayed) -> Delayed:
     shares = [_on_piece(_share, options, piece, answer) for piece in cell.pieces]
     return _task(_with_errors)(answer, _tree(merged_shares, shares))
 
