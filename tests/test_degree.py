@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import PolynomialFeatures
-from test_statistics import ENGINES, assert_statistics, crime, reference
+from test_statistics import assert_statistics, crime, reference
 
 import gpulsq
 from gpulsq import Status
@@ -54,7 +54,7 @@ def test_each_problem_gets_the_degree_that_separate_fits_prefer(messy, criterion
         assert_allclose(np.array(targets.interval(x))[..., j], alone.interval(x), atol=1e-8)
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_selects(route):
     X, Y = np.stack([x, x])[..., None], curves()[:, :2].T
     fit = gpulsq.select_degree(route.array(X), route.array(Y), 2, engine=route.engine)

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from formulaic import model_matrix
+from harness import ENGINES
 from numpy.testing import assert_allclose
 from oracle import exact
 
@@ -35,7 +36,7 @@ def frame_of(request):
     return FRAMES[request.param]
 
 
-@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("engine", ENGINES)
 def test_a_frame_keeps_its_names_and_gives_numpy_arrays(frame_of, engine):
     fit = gpulsq.fit(frame_of(COLUMNS), frame_of({"y": Y})["y"], engine=engine)
     assert fit.names == ("intercept", "dose", "age", "smoker")
@@ -136,6 +137,13 @@ def test_pandas_objects_in_another_order_are_refused(argument):
     arguments[argument] = gpulsq.Cluster(turned) if argument == "cov" else turned
     with pytest.raises(ValueError, match="index"):
         gpulsq.fit_groups(frame.dose, **arguments)
+
+
+def test_weights_of_an_interval_in_another_order_are_refused():
+    frame = pd.DataFrame(COLUMNS)
+    fit = gpulsq.fit(frame, Y, weights=frame.age)
+    with pytest.raises(ValueError, match="index"):
+        fit.interval(frame, kind="observation", weights=frame.age[::-1])
 
 
 def test_weights_whose_columns_are_in_another_order_are_refused():

@@ -1,6 +1,7 @@
 """A grouped fit equals a separate fit of each group, whatever the labels."""
 
 import datetime
+import decimal
 import warnings
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,8 +18,6 @@ from oracle import exact
 
 import gpulsq
 from gpulsq import Status
-
-ENGINES = ["array", "kernel"]
 
 
 def messy_table(rng, rows, degree):
@@ -109,7 +108,7 @@ def line(rows):
     return x, 3 - x + np.cos(np.arange(rows))
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_fits_groups(route):
     labels = np.array([7, 2] * 4)
     x, y = scatter(8)
@@ -160,6 +159,8 @@ LABELS = {
     "unsigned": CODES.astype("u8") + np.uint64(2**63),
     "small integers": np.array([-128, 0, 127], "i1")[CODES],
     "big-endian": (CODES * 255).astype(">i4"),
+    "long decimals": pl.Series([decimal.Decimal(10**25 + code) for code in CODES.tolist()]),
+    "clock times": [datetime.time(9, code) for code in CODES],
     "days": DAYS,
     "dates": DAYS.astype(datetime.date).tolist(),
     "pandas text": pd.Series(WORDS),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, ROUTES, host
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 from tqdm.auto import tqdm
@@ -18,7 +18,6 @@ from tqdm.auto import tqdm
 import gpulsq
 from gpulsq.engine import solver
 
-ENGINES = ["array", "kernel"]
 STEPS = np.arange(20)
 X = np.column_stack([STEPS, STEPS**2 % 7]).astype(float)
 Y = (STEPS**3 % 11).astype(float)
@@ -213,7 +212,7 @@ def test_an_interrupt_closes_the_bar_and_spoils_no_later_fit(monkeypatch, capsys
     with monkeypatch.context() as patch:
         patch.setattr(tqdm, "update", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            stream.update(X.astype(">f8"), -Y)
+            stream.update(X, np.ma.masked_equal(-Y, 0))
     assert capsys.readouterr().err.endswith("\n")
     assert_allclose(stream.result().params, exact(X, Y).params, rtol=1e-12)
 

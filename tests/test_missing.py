@@ -4,14 +4,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from harness import host
+from harness import ENGINES, host
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
 import gpulsq
 from gpulsq import Status
 
-ENGINES = ["array", "kernel"]
 TIME = np.arange(14.0)
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 from scipy.stats import norm
-from test_statistics import ENGINES, crime, each_shape_of_call, messy_crime, reference
+from test_statistics import crime, each_shape_of_call, messy_crime, reference
 
 import gpulsq
 
@@ -25,7 +25,7 @@ def intervals(fit, X, **options):
     return np.array([[host(limit) for limit in limits] for limits in both])
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_predicts_with_intervals(route):
     X, Y, weights = messy_crime("weights")
     fit, expected = route.fit(X, Y, weights=weights), reference(X, Y[:, 1], weights)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from formulaic import model_matrix
-from harness import ROUTES
+from harness import ENGINES, on_eager_routes
 from test_statistics import messy_crime
 
 import gpulsq
@@ -56,7 +56,7 @@ BAD_VALUES = [
 ]
 
 
-@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(("changes", "message"), BAD_VALUES)
 def test_a_bad_value_is_named_with_its_position(changes, message, call, engine):
@@ -64,14 +64,14 @@ def test_a_bad_value_is_named_with_its_position(changes, message, call, engine):
         CALLS[call](**{"X": X, "y": Y} | changes, engine=engine)
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_names_a_bad_value(route):
     X, Y, weights = messy_crime("weights")
     with pytest.raises(ValueError, match=r"y\[40, 2\] is NaN"):
         route.fit(X, spoiled(Y, (40, 2), np.nan), weights=weights)
 
 
-@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("method", ["auto", "extended"])
 @pytest.mark.parametrize("gap", [0.0, np.nan])
 def test_cuda_does_not_take_infinity_for_a_gap(gap, method, engine, cupy):

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from harness import ROUTES, host
+from harness import ENGINES, ROUTES, host
 from numpy.testing import assert_allclose
 from test_statistics import (
-    ENGINES,
     assert_statistics,
     crime,
     data_set,

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
-from test_groups import ENGINES, assert_fits_rows, line, messy_table, quietly, scatter
+from test_groups import assert_fits_rows, line, messy_table, quietly, scatter
 
 import gpulsq
 from gpulsq import Status
@@ -31,7 +31,7 @@ def test_windows_equal_separate_fits(engine, rows, windows, seed):
         assert_fits_rows(fit, end, table, members[-(window or rows) :], min_rows or window)
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_rolls(route):
     x, y = scatter(12)
     fit = gpulsq.fit_rolling(route.array(x), route.array(y), 4, engine=route.engine)

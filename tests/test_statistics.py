@@ -2,15 +2,15 @@
 
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from formulaic import model_matrix
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpulsq
 
-ENGINES = ["array", "kernel"]
 STATSMODELS_NAMES = {
     "params": "params",
     "stderr": "bse",
@@ -209,7 +209,7 @@ def test_cond_is_that_of_the_centred_scaled_design(degree, engine):
     assert_allclose(gpulsq.fit(X * 1e5 + 1e8, Y, degree=degree, engine=engine).cond, expected, 1e-7)
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_p_values_are_right_far_into_the_tails(route):
     X, Y, weights = messy_crime("weights")
     fit, contrasts = route.fit(X, Y, weights=weights), np.eye(4)[1:3]
@@ -235,6 +235,13 @@ def test_a_test_of_all_slopes_survives_a_large_offset():
     fit = gpulsq.fit(x + 1.7e9, y, degree=3)
     expected = reference(np.vander(x / 1000, 4)[:, :3], y)
     assert_allclose(fit.f_test(np.eye(4)[1:]).statistic, expected.fvalue, rtol=1e-8)
+
+
+def test_a_labelled_contrast_is_matched_by_name():
+    fit = gpulsq.fit(*data_set("stackloss"))
+    contrast = pd.Series({"x2": 1, "x1": 0, "x0": 0, "intercept": 0})
+    assert_allclose(fit.t_test(contrast).pvalue, fit.pvalues[3], rtol=1e-10)
+    assert_allclose(fit.f_test(contrast.to_frame().T).pvalue, fit.pvalues[3], rtol=1e-10)
 
 
 def test_a_repeated_contrast_counts_once():

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from harness import ROUTES, host
+from harness import ENGINES, host, on_eager_routes
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
-from test_groups import ENGINES, assert_fits_rows, line, messy_table, quietly
+from test_groups import assert_fits_rows, line, messy_table, quietly
 
 import gpulsq
 from gpulsq import Accumulator
@@ -36,7 +36,7 @@ def test_any_chunks_in_any_merge_order_equal_one_fit(engine, seed, sizes, degree
     assert_fits_rows(quietly(merged.result), ..., table, rows, min_rows=5)
 
 
-@pytest.mark.parametrize("route", [r for r in ROUTES if not r.jitted], indirect=True, ids=str)
+@on_eager_routes
 def test_every_route_accumulates(route):
     x, y = line(24)
     stream = Accumulator(engine=route.engine)
