@@ -9,6 +9,7 @@ from typing import Any
 import dask
 import numpy as np
 from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
 from ..core.numbers import concat, each, slices, take
 from ..core.patches import join_targets
@@ -64,7 +65,8 @@ def _fit(grid: Grid, options: Options, progress: bool) -> Fit:
     answers = compute([answer_of(options, cell) for cell in grid.cells])
     if needs_second_pass(options, grid.cells[0]):
         # In one graph with the first pass, Dask would keep every chunk until it was over.
-        solved = (dask.delayed(answer, traverse=False) for answer in answers)
+        # The answers travel inside the tasks: as dependencies they would attract the chunks.
+        solved = (DataNode(None, answer) for answer in answers)
         answers = compute(list(map(partial(after_second_pass, options), grid.cells, solved)))
     with NUMPY.context():
         state = _joined_state(grid, answers)

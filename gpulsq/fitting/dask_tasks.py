@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import dask
 from dask.delayed import Delayed
+from dask.task_spec import DataNode
 
 from ..core.numbers import each, fold
 from ..inputs.faults import InvalidValue, refuse_invalid
@@ -51,7 +52,7 @@ def needs_second_pass(options: Options, cell: Cell) -> bool:
     return options.cov != "classical" and len(cell.pieces) > 1
 
 
-def after_second_pass(options: Options, cell: Cell, answer: Delayed) -> Delayed:
+def after_second_pass(options: Options, cell: Cell, answer: Delayed | DataNode) -> Delayed:
     shares = [_on_piece(_share, options, piece, answer) for piece in cell.pieces]
     return _task(_with_errors)(answer, _tree(merged_shares, shares))
 
@@ -69,7 +70,7 @@ def _task(function: Step, *fixed: Any, name: str | None = None) -> Any:
 
 
 def _on_piece(
-    step: Step, options: Options, piece: Piece, *others: Delayed, run: Step | None = None
+    step: Step, options: Options, piece: Piece, *others: Any, run: Step | None = None
 ) -> Delayed:
     task = _task(run or _run, step, options, piece._replace(values=()), name=step.__name__)
     return task(*piece.values, *others)
