@@ -21,6 +21,7 @@ def calls():
     return [
         (gpulsq.fit_groups, (counts[::-1], gappy[0, :30], np.arange(30) % 3), {"missing": "drop"}),
         (gpulsq.fit, (X.astype("f4"), gappy), {"weights": weights, "missing": "drop"}),
+        (gpulsq.fit, (rng.normal(size=(81, 65)), y[0, :81]), {}),
         (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2}),
         (gpulsq.fit, (X[0, :30, 0] + 1e6, y[0, :30]), {"method": "extended"}),
         (gpulsq.fit, (X[0, :20, 0], y[0, :20]), {"method": "extended", "degree": 6}),
@@ -52,5 +53,6 @@ def test_compiled_kernels_are_right_and_stay_in_registers(capability):
     assert {launch.factory for launch in cupy.launches} == kernels
     for launch in cupy.launches:
         assert f"-arch sm_{capability}".encode() in launch.compiled.cubin
+        assert f".entry {compiler.entry_name(launch.compiled.cubin)}(" in launch.compiled.ptx
         assert ".local" not in launch.compiled.ptx
         assert frame_bytes(launch.compiled.cubin) == 0

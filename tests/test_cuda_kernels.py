@@ -297,7 +297,7 @@ def test_many_clean_targets_of_a_slow_card_go_to_the_matrix_library(gpu):
 
 
 def test_host_data_is_summed_piece_by_piece(gpu, monkeypatch):
-    monkeypatch.setattr("gpulsq.engine.solver.PIECE_VALUES", 400)
+    monkeypatch.setattr("gpulsq.engine.reader.PIECE_VALUES", 400)
     X, y = sample(300, 2)
     assert_exact(gpu.agrees(gpulsq.fit, X, y), X, y)
     assert gpu.ran == {"sum_in_registers"}

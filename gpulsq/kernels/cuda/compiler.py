@@ -92,8 +92,12 @@ def load(factory: Factory, specialisation: Specialisation) -> Any:
                 path = Path(directory, "kernel.cubin")
                 path.write_bytes(image)
                 module = cupy.RawModule(path=str(path))
-                _loaded[key] = module.get_function(_ENTRY.findall(image)[0].decode())
+                _loaded[key] = module.get_function(entry_name(image))
     return _loaded[key]
+
+
+def entry_name(image: bytes) -> str:
+    return _ENTRY.findall(image)[0].decode()
 
 
 def cubin(factory: Factory, specialisation: Specialisation, capability: Capability) -> bytes:

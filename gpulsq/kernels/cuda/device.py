@@ -22,7 +22,7 @@ class Toolkit(NamedTuple):
 
 def looped(toolkit: Toolkit, function: Function) -> Function:
     """A device function that keeps its loops. It takes its `shape` as a plain tuple."""
-    jit = toolkit.cuda.jit(device=True)
+    jit = toolkit.cuda.jit(device=True, inline="always")
     # Unlike `cuda.selp`, a conditional expression takes branches of different types.
     where = jit(lambda condition, chosen, otherwise: chosen if condition else otherwise)
 

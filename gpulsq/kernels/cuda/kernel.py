@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from . import compiler
 from .device import Toolkit
 from .trace import INTEGER, REAL, Array, Program, Value
@@ -54,9 +56,14 @@ def _signature(argument: Any, values: list[Any]) -> Any:
         return argument
     if isinstance(argument, tuple):
         return type(argument), *[_signature(field, values) for field in argument]
+    # CuPy passes Python's numbers as 64 bits.
+    if isinstance(argument, float):
+        values.append(argument)
+        return REAL
+    if isinstance(argument, int | np.integer):
+        values.append(int(argument))
+        return INTEGER
     values.append(argument)
-    if isinstance(argument, int | float):  # which CuPy passes as 64 bits
-        return REAL if isinstance(argument, float) else INTEGER
     return _pointer(argument.dtype)
 
 
