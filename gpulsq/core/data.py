@@ -1,6 +1,7 @@
 """The caller's data in one regular form, still in its own memory and dtype."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from .doubled import Doubled, two_sum
 from .numbers import Number, backend_for, concat, each, rounded
 
 EVERYTHING = slice(None)
+EXACT = 2.0**-100  # the rounding of integers and times, which are read in double-double
 NOT_A_TIME = np.iinfo(np.int64).min
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "ps": 1e12, "fs": 1e15, "as": 1e18}
 NATIVE_DTYPES = frozenset(
@@ -80,16 +82,19 @@ def dtype_of(part: Any) -> np.dtype:
 
 def rounding_of(parts: tuple[Any, ...]) -> np.ndarray:
     """The relative rounding that each column has had from its dtype."""
-    levels = []
-    for part in parts:
-        dtype = dtype_of(part)
-        if dtype.kind in "biumM" or isinstance(part, Doubled):
-            levels.append(2.0**-100)
-        elif dtype.name == "bfloat16":
-            levels.append(2.0**-8)
-        else:
-            levels.append({2: 2.0**-11, 4: 2.0**-24}.get(dtype.itemsize, 2.0**-53))
+    levels = [EXACT if isinstance(part, Doubled) else _roundoff(dtype_of(part)) for part in parts]
     return np.array(levels).repeat([part.shape[-1] for part in parts])
+
+
+@cache
+def _roundoff(dtype: np.dtype) -> float:
+    if dtype.kind in "biumM":
+        return EXACT
+    return (
+        2.0**-8
+        if dtype.name == "bfloat16"
+        else {2: 2.0**-11, 4: 2.0**-24}.get(dtype.itemsize, 2.0**-53)
+    )
 
 
 def is_native(part: Any) -> bool:
@@ -125,8 +130,10 @@ def numbers_of(block: Any, backend: Backend) -> Number:
     """Floats on `backend`; in two parts where one float would round the values."""
     if isinstance(block, Doubled):
         return each(backend.put, block)
-    xp, on_host = backend.xp, backend_of(block) is NUMPY
-    if on_host:
+    if backend is NUMPY and type(block) is np.ndarray and block.dtype == np.float64:
+        return block
+    xp = backend.xp
+    if backend_of(block) is NUMPY:
         return _put_exactly(_host_numbers(block), backend)
     block = backend.put(block)
     dtype = backend.numpy_dtype(block)

@@ -56,6 +56,12 @@ class Basis(NamedTuple):
 
 def design_of(model: Model, rows: Rows, basis: Basis, extended: bool) -> tuple[Number, Number]:
     """The terms and the shifted targets of `rows`, each row times the root of its weight."""
+    constant, others, targets = design_in_parts(model, rows, basis, extended)
+    return concat([constant, others], -1), targets
+
+
+def design_in_parts(model: Model, rows: Rows, basis: Basis, extended: bool) -> tuple[Number, ...]:
+    """`design_of` with the constant term apart, which saves a copy of the others."""
     exponents, root = basis.exponents(), rows.root(extended)
     x_scale = y_scale = None
     if exponents is not None:
@@ -63,38 +69,41 @@ def design_of(model: Model, rows: Rows, basis: Basis, extended: bool) -> tuple[N
         if root is not None:
             root = exactly_times(root, power_of_two(-exponents.root)[:, None, None])
     targets = centred(rows.y, basis.level, y_scale, root, extended)
-    terms = terms_of(model, rows.x, basis.shift, x_scale, root, extended)
-    return terms, targets if root is None else targets * root
+    terms = terms_in_parts(model, rows.x, basis.shift, x_scale, root, extended)
+    return *terms, targets if root is None else targets * root
 
 
 def terms_of(
-    model: Model,
-    x: Number,
-    shift: Array,
-    scale: Array | None,
-    root: Number | None = None,
-    extended: bool = False,
-) -> Number:
+    model: Model, x: Number, shift: Array, scale: Array | None, root: Array | None = None
+) -> Array:
     """(..., rows, terms) from (..., rows, features), with `root` or 1 as the constant term."""
+    return concat(terms_in_parts(model, x, shift, scale, root, extended=False), -1)
+
+
+def terms_in_parts(
+    model: Model, x: Number, shift: Array, scale: Array | None, root: Number | None, extended: bool
+) -> tuple[Number, Number]:
     leading = u = centred(x, shift, scale, root, extended)
     xp = backend_for(u).xp
     if model.shifted and not model.intercept:
         leading = centred(x, xp.zeros_like(shift), scale, root, extended)
     if root is None:
-        return _expand(model, xp.ones_like(rounded(u)[..., :1]), leading, u)
-    return _expand(model, root, leading * root, u)
+        return xp.ones_like(rounded(u)[..., :1]), _expand(model, leading, u)
+    return root, _expand(model, leading * root, u)
 
 
 def monomials(model: Model, values: Number) -> Number:
     """Each term's product of plain powers of `values`."""
     ones = backend_for(values).xp.ones_like(rounded(values)[..., :1])
-    return _expand(model, ones, values, values)
+    return concat([ones, _expand(model, values, values)], -1)
 
 
 def term_exponents(model: Model, exponents: Array) -> Array:
     """The power of two that scales each term, from those that scale the features."""
     xp = backend_of(exponents).xp
-    return _expand(model, xp.zeros_like(exponents[..., :1]), exponents, exponents, add=True)
+    return concat(
+        [xp.zeros_like(exponents[..., :1]), _expand(model, exponents, exponents, add=True)], -1
+    )
 
 
 def expansion(model: Model, offset: Number) -> Number:
@@ -140,11 +149,9 @@ def centred(
     return exactly_times(values, scale[..., None, :])
 
 
-def _expand(
-    model: Model, constant: Number, leading: Number, u: Number, add: bool = False
-) -> Number:
-    """Build the terms one degree at a time, then put them in the model's order."""
-    levels, previous = [constant, leading], model.linear
+def _expand(model: Model, leading: Number, u: Number, add: bool = False) -> Number:
+    """Build the terms after the constant one degree at a time, then put them in order."""
+    levels, previous = [leading], model.linear
     for degree in range(2, model.degree + 1):
         current = np.flatnonzero(model.degrees == degree)
         parents, factors = levels[-1], u
@@ -156,4 +163,4 @@ def _expand(
     terms = concat(levels, -1)
     if model.degree == 1 or model.interactions or model.features == 1:
         return terms
-    return take(terms, np.argsort(np.argsort(model.degrees, kind="stable")), -1)
+    return take(terms, np.argsort(np.argsort(model.degrees[1:], kind="stable")), -1)

@@ -68,3 +68,12 @@ def coef_stands(error: Any, gain: Any, size: Any, coef_squares: Any, tss: Any) -
 def rss_stands(error: Any, size: Any, rss: Any, tolerance: Any) -> Any:
     """The rss is a difference of sums, and cancels when the fit is nearly exact."""
     return error * size * size < tolerance * rss
+
+
+def parameter_keeps_digits(response: Any, size: Any, parameter: Any) -> Any:
+    """`response` is how far an error in the scaled sums moves this raw parameter."""
+    return PLAIN_ERROR * response * size < LAST_DIGITS * abs(parameter)
+
+
+def errors_keep_digits(kappa: Any, size: Any, rss: Any) -> Any:
+    return (PLAIN_ERROR * kappa < LAST_DIGITS) & rss_stands(PLAIN_ERROR, size, rss, LAST_DIGITS)

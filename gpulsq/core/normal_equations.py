@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..libraries import Array, backend_of
+from ..libraries.base import exponent_limit
 from . import estimate
 from .design import Basis, term_exponents, to_raw_powers
 from .numbers import (
@@ -47,7 +48,7 @@ def penalty_rows(task: Task, basis: Basis, to_raw: Number) -> Number | None:
     rows = to_raw.mT[:, 1:, :] * sqrt(ridge)
     if exponents is None:
         return rows
-    limit = int(PENALTY_RANGE * (126 if backend.real == xp.float32 else 1022))
+    limit = int(PENALTY_RANGE * exponent_limit(backend.real == xp.float32))
     exponent = -term_exponents(task.model, exponents.x)[:, 1:] - exponents.root[:, None]
     return exactly_times(rows, power_of_two(xp.clip(exponent, max=limit))[..., None])
 
@@ -175,22 +176,18 @@ def _meets_promise(
     response = (factored.factor.mT @ factored.factor) * norms
     response = xp.sqrt(xp.vecdot(response, response))[:, None, :] @ magnitudes
     stands = _factor_stands(task, factored)[:, None]
+    stands = stands & estimate.in_range(sums.squares)
     if task.last_digits and float(sums.tally[0, USABLE]) <= estimate.LAST_DIGITS_ROWS:
-        tolerance = estimate.LAST_DIGITS
-        if basis.spread is not None:
-            return xp.zeros_like(stands & (rss > 0))
+        if basis.spread is not None:  # such sums are in double-double, so use all of them
+            return xp.zeros_like(stands)
         params = xp.concat([raw[..., :1] + basis.level[..., None], raw[..., 1:]], axis=-1)
-        accurate = (response * (error / tolerance) * size[..., None] < xp.abs(params))[
-            ..., model.first :
-        ]
-        stands = stands & xp.all(accurate, axis=-1) & (error * kappa < tolerance)
-    else:
-        tolerance = estimate.OTHER_TOLERANCE
-        raw_norms = norms[..., 1:]
-        if model.degree > 1:
-            raw_norms = raw_norms @ magnitudes[:, 1:, 1:].mT
-        moved, coef = response[..., 1:] * raw_norms, raw[..., 1:] * raw_norms
-        gain = xp.sqrt(xp.vecdot(moved, moved))
-        stands = stands & estimate.coef_stands(error, gain, size, xp.vecdot(coef, coef), tss)
-    stands = stands & (estimate.rss_stands(error, size, rss, tolerance) | saturated)
-    return stands & estimate.in_range(sums.squares)
+        accurate = estimate.parameter_keeps_digits(response, size[..., None], params)
+        stands = stands & xp.all(accurate[..., model.first :], axis=-1)
+        return stands & estimate.errors_keep_digits(kappa, size, rss)
+    raw_norms = norms[..., 1:]
+    if model.degree > 1:
+        raw_norms = raw_norms @ magnitudes[:, 1:, 1:].mT
+    moved, coef = response[..., 1:] * raw_norms, raw[..., 1:] * raw_norms
+    gain = xp.sqrt(xp.vecdot(moved, moved))
+    stands = stands & estimate.coef_stands(error, gain, size, xp.vecdot(coef, coef), tss)
+    return stands & (estimate.rss_stands(error, size, rss, estimate.OTHER_TOLERANCE) | saturated)

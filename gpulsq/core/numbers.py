@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from ..libraries import Array, Backend, backend_of
+from ..libraries.base import exponent_limit
 from .doubled import Doubled
 
 Number: TypeAlias = Any  # an Array or a Doubled of arrays
@@ -149,17 +149,13 @@ def exponent_of(magnitude: Array) -> Array:
     xp = backend_of(magnitude).xp
     usable = (magnitude > 0) & xp.isfinite(magnitude)
     exponent = xp.ceil(xp.log2(xp.where(usable, magnitude, 1.0)))
-    limit = _exponent_limit(magnitude.dtype == xp.float32)
+    limit = exponent_limit(magnitude.dtype == xp.float32)
     return xp.astype(xp.clip(exponent, -limit, limit), xp.int32)
 
 
 def power_of_two(exponent: Array) -> Array:
-    """Looked up, because not every device's `pow` is exact."""
-    backend = backend_of(exponent)
-    xp, single = backend.xp, backend.real == backend.xp.float32
-    limit = _exponent_limit(single)
-    index = xp.reshape(xp.clip(exponent, -limit, limit) + limit, (-1,))
-    return xp.reshape(xp.take(backend.from_host(_powers(single)), index), exponent.shape)
+    """Exact, and clipped to the range of normal floats."""
+    return backend_of(exponent).power_of_two(exponent)
 
 
 def times_power_of_two(value: Number, exponent: Array) -> Number:
@@ -181,13 +177,3 @@ def length(vectors: Array) -> Array:
 
 def unit_roundoff(value: Array) -> float:
     return 2.0**-24 if value.dtype == backend_of(value).xp.float32 else 2.0**-53
-
-
-def _exponent_limit(single: bool) -> int:
-    return 126 if single else 1022
-
-
-@cache
-def _powers(single: bool) -> np.ndarray:
-    limit = _exponent_limit(single)
-    return np.ldexp(1.0, np.arange(-limit, limit + 1)).astype("f4" if single else "f8")

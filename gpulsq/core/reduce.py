@@ -16,6 +16,7 @@ from .survey import centre_of, for_model, merge_surveys, survey_of
 Tree = TypeVar("Tree")
 
 SAMPLE_ROWS = 32
+GUESS_ROWS = 1024
 EXTENDED_COST = 8  # how many times more temporary memory double-double takes
 
 
@@ -62,6 +63,11 @@ def surveyed_basis(backend: Backend, model: Model, problems: Problems) -> Basis:
     columns = (model.features + problems.width) * problems.count
     blocks = problems.blocks(backend, max(16, backend.block_values // columns))
     return for_model(model, fold(merge_surveys, map(survey_of, blocks)).basis)
+
+
+def guessed_basis(backend: Backend, model: Model, problems: Problems) -> Basis:
+    """`surveyed_basis` from some of the rows."""
+    return for_model(model, survey_of(problems.sample(backend, GUESS_ROWS)).basis)
 
 
 def summed(

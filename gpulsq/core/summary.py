@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..libraries import Array, backend_of
-from .design import Basis, Spread, design_of, expansion, term_exponents
+from .design import Basis, Spread, design_in_parts, design_of, expansion, term_exponents
+from .estimate import in_range
 from .model import Model
 from .numbers import (
     Number,
@@ -49,8 +50,14 @@ class Summary(NamedTuple):
 
 
 def sums_of(model: Model, rows: Rows, basis: Basis, extended: bool) -> Sums:
-    terms, targets = design_of(model, rows, basis, extended)
-    gram, cross = inner_products(terms, terms), inner_products(terms, targets)
+    if extended or model.size < 16:
+        terms, targets = design_of(model, rows, basis, extended)
+        gram, cross = inner_products(terms, terms), inner_products(terms, targets)
+    else:  # more products, but no copy of wide rows just to put the constant in front
+        *parts, targets = design_in_parts(model, rows, basis, extended)
+        top, others = concat([inner_products(parts[0], part) for part in parts], 2), parts[1]
+        gram = concat([top, concat([top.mT[:, 1:, :], inner_products(others, others)], 2)], 1)
+        cross = concat([inner_products(part, targets) for part in parts], 1)
     return Sums(gram, cross, column_sums(targets * targets), rows.tally())
 
 
@@ -130,6 +137,23 @@ def restricted(summary: Summary, terms: np.ndarray) -> Summary:
     gram, cross, squares, tally = summary.sums
     sums = Sums(take(take(gram, terms, 1), terms, 2), take(cross, terms, 1), squares, tally)
     return Summary(summary.basis, sums)
+
+
+def shifted_well(model: Model, sums: Sums, share: float) -> Array:
+    """Whether double-double sums in a guessed basis are in range, with at least `share` of each
+    column's squares left once it is centred."""
+    xp = backend_for(sums.gram).xp
+    squares = concat([diagonal(sums.gram), sums.squares], -1)
+    first = concat([sums.gram[:, 0, :], sums.cross[:, 0, :]], -1)
+    vanishes = (squares.high == 0) & (first.high == 0)
+    fine = xp.all(in_range(xp.sqrt(squares.high)) | vanishes, axis=-1)
+    if not model.intercept:
+        return fine
+    variance = (squares - first * (first / sums.gram[:, :1, 0])).high
+    near = (variance > share * squares.high) | vanishes
+    return fine & xp.all(
+        take(near, np.r_[model.linear, model.size : squares.shape[1]], -1), axis=-1
+    )
 
 
 def one_target_each(summary: Summary) -> Summary:

@@ -10,17 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..libraries import Array, Backend, backend_of, to_host
+from ..libraries import Backend, backend_of, to_host
 from .design import Basis, Spread, design_of
 from .doubled import Doubled
-from .estimate import in_range
 from .model import Model
 from .numbers import (
     Number,
     assign,
     backend_for,
     concat,
-    diagonal,
     each,
     ragged_range,
     reshape,
@@ -68,6 +66,20 @@ class Windows:
         if runs.order is not None:
             rows = to_host(take(runs.order, rows))
         return rows * runs.designs_per_set + runs.ids[designs] % runs.designs_per_set
+
+    def members_at(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `outputs`, sorted by design."""
+        runs = self.runs
+        assert runs.start is not None
+        positions, target = np.divmod(outputs, runs.designs_per_set)
+        if runs.order is not None:
+            position_of = np.empty(runs.order.shape[0], int)
+            position_of[to_host(runs.order)] = np.arange(len(position_of))
+            positions = position_of[positions]
+        run = np.searchsorted(runs.start, positions, "right") - 1
+        designs = run * runs.designs_per_set + target
+        by_design = np.argsort(designs, kind="stable")
+        return designs[by_design], (positions - runs.start[run])[by_design]
 
     def members(self) -> tuple[np.ndarray, np.ndarray]:
         """The design and the offset in its run of every window."""
@@ -138,20 +150,6 @@ def window_sums(backend: Backend, model: Model, windows: Windows, extended: bool
     if windows.carry is not None:
         sums = sums + windows.carry[:, None, :]
     return unpack_sums(model, reshape(sums, (-1, sums.shape[-1])))
-
-
-def anchored_well(model: Model, sums: Sums) -> Array:
-    """Whether double-double sums about an anchor row are as good as sums about the mean."""
-    xp = backend_for(sums.gram).xp
-    squares = concat([diagonal(sums.gram), sums.squares], -1)
-    first = concat([sums.gram[:, 0, :], sums.cross[:, 0, :]], -1)
-    vanishes = (squares.high == 0) & (first.high == 0)
-    fine = xp.all(in_range(xp.sqrt(squares.high)) | vanishes, axis=-1)
-    if not model.intercept:
-        return fine
-    variance = (squares - first * (first / sums.gram[:, :1, 0])).high
-    near = (variance > 10.0 ** (-16 / model.degree) * squares.high) | vanishes
-    return fine & xp.all(take(near, np.append(model.linear, model.size), -1), axis=-1)
 
 
 def _anchors(backend: Backend, blocks: Problems) -> Basis:

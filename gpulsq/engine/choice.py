@@ -11,7 +11,7 @@ from ..libraries.origin import Origin
 if TYPE_CHECKING:
     from ..kernels.protocol import Kernels
 
-# Below this many values, NumPy is done before Numba would have been loaded a hundred times over.
+# Below this many values NumPy takes a millisecond or two, which is not worth loading Numba for.
 KERNEL_VALUES = 1 << 17
 
 
@@ -20,6 +20,7 @@ class Choice(NamedTuple):
     backend: Backend  # what computes: JAX arrays reach the kernels as NumPy or CuPy views
     device: Any
     kernels: "Kernels | None"
+    interprets: bool = False  # whether a lone small problem may be solved on Python floats
 
     @property
     def engine(self) -> str:
@@ -35,8 +36,10 @@ def choose(
     backend = origin.backend if name is None else load(name)
     device = origin.device if name is None or backend is origin.backend else None
     array = Choice(backend.name, backend, device, None)
-    if engine == "array" or (engine == "auto" and backend is NUMPY and values < KERNEL_VALUES):
+    if engine == "array":
         return array
+    if engine == "auto" and backend is NUMPY and values < KERNEL_VALUES:
+        return Choice(backend.name, backend, device, None, method in ("auto", "cholesky"))
     found = "method='qr' does not use them" if method == "qr" else _with_kernels(array, model)
     if isinstance(found, Choice):
         return found

@@ -9,8 +9,8 @@ from ..core.normal_equations import attempt
 from ..core.numbers import Number, assign, concat, ragged_range, slices, take
 from ..core.problems import Problems
 from ..core.solution import REDO, Solution
-from ..core.summary import Summary, pack_sums
-from ..core.windows import Windows, anchored_well, scaled, window_sums, windows_of, with_carry
+from ..core.summary import Summary, pack_sums, shifted_well
+from ..core.windows import Windows, scaled, window_sums, windows_of, with_carry
 from .solver import Solver
 
 ARRAY_RUN = 64
@@ -33,22 +33,21 @@ def solve_windows(solver: Solver, groups: Problems, window: int) -> Solution:
         solution = _by_scan(solver, _carried(solver, windows, False), members, extended=False)
         solution = take(solution, np.argsort(windows.outputs(*members)))
 
-    if solver.failures(solution) is not None and task.method == "auto":
-        members = _failed(solver, windows, solution)
-        if kernels and run and kernels.solves_extended and _worth_a_scan(windows, members):
-            solver.used("extended")
-            failing = _carried(solver, windows, True).select(np.unique(members[0]))
-            solution = kernels.fit_windows(task, failing, solution)
-    if solver.failures(solution) is None:
+    left = _failed(solver, windows, solution)
+    again = kernels and run and kernels.solves_extended and task.method == "auto"
+    if left is not None and kernels and again and _worth_a_scan(windows, left):
+        solver.used("extended")
+        failing = _carried(solver, windows, True).select(np.unique(left[0]))
+        solution = kernels.fit_windows(task, failing, solution)
+        left = _failed(solver, windows, solution)
+    if left is None:
         return solution
-    members = _failed(solver, windows, solution)
-    return assign(solution, windows.outputs(*members), _careful(solver, windows, members))
+    return assign(solution, windows.outputs(*left), _careful(solver, windows, left))
 
 
-def _failed(solver: Solver, windows: Windows, solution: Solution) -> Members:
-    designs, offsets = windows.members()
-    failed = solver.failures(solution)[windows.outputs(designs, offsets), 0]  # type: ignore[index]
-    return designs[failed], offsets[failed]
+def _failed(solver: Solver, windows: Windows, solution: Solution) -> Members | None:
+    failed = solver.failures(solution)
+    return None if failed is None else windows.members_at(np.flatnonzero(failed))
 
 
 def _worth_a_scan(windows: Windows, members: Members) -> bool:
@@ -86,6 +85,7 @@ def _by_scan(solver: Solver, windows: Windows, members: Members, extended: bool)
     backend, model, (designs, offsets) = solver.backend, solver.model, members
     wanted, first, counts = np.unique(designs, return_index=True, return_counts=True)
     windows = windows.select(wanted)
+    share = max(1e-16 ** (1 / model.degree), 1e-9)  # costs at most half of the 32 digits
 
     def solve(positions: np.ndarray) -> tuple[np.ndarray, Solution]:
         bundle = windows.select(positions)
@@ -97,7 +97,7 @@ def _by_scan(solver: Solver, windows: Windows, members: Members, extended: bool)
         if not extended:
             return at, attempt(solver.task, summary)
         solution = solve_sums(solver.task, summary)
-        stands = anchored_well(model, sums) | (sums.tally[:, 0] == 0)
+        stands = shifted_well(model, sums, share) | (sums.tally[:, 0] == 0)
         status = backend.xp.where(stands[:, None], solution.targets.status, REDO)
         return at, solution._replace(targets=solution.targets._replace(status=status))
 

@@ -1,8 +1,9 @@
 """The steps that every way of fitting shares, from checked inputs to a `Fit`."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,8 @@ from ..core.problems import Problems
 from ..core.solution import Solution, Task
 from ..engine import second_pass
 from ..engine.choice import choose
-from ..engine.second_pass import Robust
 from ..engine.solver import METHODS, Solver
-from ..inputs.faults import has_gaps, refuse_invalid
+from ..inputs.faults import InvalidValue, has_gaps, refuse_invalid
 from ..inputs.labels import grouping_of
 from ..inputs.options import HAC, Cluster, Options
 from ..inputs.regular import Inputs
@@ -32,6 +32,11 @@ def solve_inputs(options: Options, inputs: Inputs) -> tuple[Description, State]:
     """All of `fit` but the warning."""
     task, estimator = task_of(options, inputs), estimator_of(options, inputs)
     batch, _, targets = inputs.data.y.shape
+    if targets > 1 and inputs.data.drop and not options.progress and _looks_complete(inputs):
+        # Finding out that there are no gaps would cost a third of the fit, so try without.
+        complete = inputs._replace(data=inputs.data._replace(drop=False))
+        with suppress(InvalidValue):
+            return solve_inputs(replace(options, missing="raise"), complete)
     with solver_for(options, inputs, task, batch * targets) as solver:
         state = solve_with_errors(solver, Problems(inputs.data, targets_differ(inputs)), estimator)
     return description_of(options, inputs, task, solver.choice.name, solver.choice.engine), state
@@ -69,21 +74,24 @@ def solver_for(options: Options, inputs: Inputs, task: Task, problems: int) -> I
     choice = choose(
         options.backend, options.engine, options.method, inputs.origin, task.model, values
     )
-    refuse = cache(partial(refuse_invalid, inputs, options.missing))
+    solver = Solver(task, choice, partial(refuse_invalid, inputs, options.missing))
     with ExitStack() as stack:
         if inputs.origin.library not in ("numpy", choice.backend.name):
             stack.enter_context(inputs.origin.backend.context(inputs.origin.device))
         stack.enter_context(choice.context())
         if inputs.data.drop and options.missing == "raise":
-            refuse()  # once masked entries have become NaN, the two cannot be told apart
-        if not options.progress:
-            yield Solver(task, choice, refuse)
-            return
-        from tqdm.auto import tqdm
+            solver.refuse()  # once masked entries have become NaN, the two cannot be told apart
+        if options.progress:
+            solver.advance = stack.enter_context(_progress_bar(batch * rows * targets))
+        yield solver
 
-        total = batch * rows * targets
-        bar = stack.enter_context(tqdm(total=total, unit=" rows", unit_scale=True, desc="gpulsq"))
-        yield Solver(task, choice, refuse, lambda count: bar.update(min(count, total - bar.n)))
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, unit=" rows", unit_scale=True, desc="gpulsq") as bar:
+        yield lambda count: bar.update(min(count, total - bar.n))  # rows may be read twice
         bar.update(total - bar.n)
 
 
@@ -93,6 +101,13 @@ def targets_differ(inputs: Inputs) -> bool:
     if data.y.shape[2] == 1:
         return False
     return (data.given is not None and data.given.shape[2] > 1) or (data.drop and has_gaps(data.y))
+
+
+def _looks_complete(inputs: Inputs) -> bool:
+    data = inputs.data
+    batch, rows, _ = data.y.shape
+    masked = any(hasattr(part, "mask") for part in data.parts)
+    return not masked and not has_gaps(data.y[:: batch // 2 + 1, :: rows // 2 + 1, :])
 
 
 def estimator_of(options: Options, inputs: Inputs) -> Any:
@@ -107,10 +122,11 @@ def estimator_of(options: Options, inputs: Inputs) -> Any:
 
 
 def solve_with_errors(solver: Solver, problems: Problems, estimator: Any) -> State:
+    if estimator is None:
+        return state_of(solver, solver.solve(problems))
+    problems = solver.ready(problems)
     solution = solver.solve(problems)
-    robust: Robust | None = None
-    if estimator is not None:
-        robust = second_pass.robust(solver.backend, solver.model, problems, solution, estimator)
+    robust = second_pass.robust(solver.backend, solver.model, problems, solution, estimator)
     return state_of(solver, solution, robust=robust)
 
 

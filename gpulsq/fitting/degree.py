@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.data import rounding_of
-from ..core.model import Model
+from ..core.model import MAX_DEGREE, Model
 from ..core.numbers import each, reshape, take
 from ..core.problems import Problems
 from ..core.solution import Solution, Status
@@ -48,7 +48,7 @@ def select_degree(
     `criterion` is `"bic"`, `"aic"`, or `"loo"` for the leave-one-out error, which costs one more
     pass for each degree. The other options are those of `fit`. `coef` is padded with zeros.
     """
-    require_integer("max_degree", max_degree, least=1)
+    require_integer("max_degree", max_degree, least=1, most=MAX_DEGREE)
     require_choice("criterion", criterion, ("aic", "bic", "loo"))
     if "degree" in options:
         raise TypeError("select_degree chooses the degree; give only max_degree.")
@@ -66,7 +66,7 @@ def select_degree(
         description = description_of(
             settings, inputs, task, solver.choice.name, solver.choice.engine
         )
-        problems = Problems(inputs.data, targets_differ(inputs))
+        problems = solver.ready(Problems(inputs.data, targets_differ(inputs)))
         summary = None if settings.method == "qr" else solver.summarise(problems)
         best, lowest = None, None
         for degree in range(1, max_degree + 1):
@@ -92,7 +92,7 @@ def select_degree(
         assert best is not None
         robust = None
         if estimator is not None:
-            separate = Problems(inputs.data, targets > 1)
+            separate = Problems(problems.data, targets > 1)
             robust = second_pass.robust(backend, full, separate, best.solution, estimator)
         return finish(
             description, state_of(solver, best.solution, robust=robust, degree=best.degree)

@@ -19,7 +19,7 @@ class RankWarning(UserWarning):
 
 def warn_if_deficient(model: Model, solution: Solution, fit: Fit) -> None:
     status = solution.targets.status
-    if backend_of(status).xp.any(status == Status.RANK_DEFICIENT.value):
+    if backend_of(status).xp.count_nonzero(status == int(Status.RANK_DEFICIENT)):
         warnings.warn(_rank_message(model, solution, fit), RankWarning, _caller_depth())
 
 

@@ -47,7 +47,7 @@ def fit_groups(
         problems = Problems(
             inputs.data, targets_differ(inputs), grouping.start, grouping.stop, grouping.order
         )
-        state = solve_with_errors(solver, solver.loaded(problems), estimator)
+        state = solve_with_errors(solver, problems, estimator)
         description = description_of(
             *(settings, inputs, task, solver.choice.name, solver.choice.engine),
             batch=(count,),

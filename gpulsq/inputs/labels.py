@@ -1,5 +1,6 @@
 """Labels of groups and clusters: any mix of key columns, as sorted runs of rows."""
 
+import datetime
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -158,6 +159,8 @@ def _key_of(column: Any, argument: str) -> Key:
 def _series_key(series: Any, argument: str) -> Key:
     import narwhals as nw
 
+    if series.dtype in (nw.Decimal, nw.Int128, nw.UInt128):  # floats would merge long ones
+        return _object_key(series.to_list(), argument)
     if series.dtype.is_integer() and series.null_count():
         key = _key_of(series.fill_null(0).to_numpy(), argument)
         return key._replace(null=series.is_null().to_numpy())
@@ -179,9 +182,13 @@ def _object_key(items: list[Any], argument: str) -> Key:
     index = {label: code for code, label in enumerate(distinct)}
     codes = np.fromiter((index.get(item, -1) for item in items), np.int64, len(items))
     labels = np.fromiter(distinct, object, len(distinct))
-    if distinct and (hasattr(distinct[0], "isoformat") or type(distinct[0]) is int):
+    if distinct and (isinstance(distinct[0], datetime.date) or _are_small_integers(distinct)):
         labels = from_objects(labels, argument)
     return Key(codes, codes < 0, labels)
+
+
+def _are_small_integers(items: list[Any]) -> bool:
+    return all(type(item) is int and abs(item) < 2**63 for item in items)
 
 
 def _labels_at(key: Key, rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.model import MAX_DEGREE, Model, model_of
 from ..libraries import BACKEND_NAMES, any_traced, to_host
+from .arrays import plain_array
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Options:
         if self.min_rows is not None:
             require_integer("min_rows", self.min_rows, least=1)
         for name in ("interactions", "intercept", "progress"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
+            if not isinstance(getattr(self, name), (bool, np.bool_)):
                 raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         for name, choices in CHOICES.items():
             require_choice(name, getattr(self, name), choices)
@@ -102,7 +103,7 @@ class Options:
 
 
 def require_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and (type(value) is bool or not isinstance(value, numbers.Integral)):
         raise ValueError(f"{name} must be an integer, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
@@ -119,7 +120,7 @@ def require_choice(name: str, value: Any, choices: tuple[Any, ...], others: str 
 def _checked_ridge(ridge: Any) -> Any:
     if any_traced(ridge) and ridge.ndim == 0:
         return ridge
-    value = np.asarray(to_host(ridge))
+    value = np.asarray(to_host(plain_array(ridge, "ridge")))
     if value.ndim or value.dtype.kind not in "fiu" or not 0 <= value < math.inf:
         raise ValueError(f"ridge must be one finite number, at least 0, not {ridge!r}.")
     return float(value)

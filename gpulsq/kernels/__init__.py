@@ -1,1 +1,1 @@
-"""Fused kernels. Nothing here is imported until a fit is large enough to need it."""
+"""Fused kernels. No compiler is imported until a fit is large enough to need it."""

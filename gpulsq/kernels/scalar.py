@@ -8,6 +8,7 @@ the terms and with itself, then the tally. `work` has the sections below, of `si
 and then the packed inverse factor.
 """
 
+from functools import lru_cache
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from ..core.estimate import (
     rounding_share,
     rss_stands,
 )
+from ..core.model import Model
 from ..core.solution import REDO, Status, Task
 
 SQUARES, POWERS, SPREAD, RAW_NORMS, INTERNAL, RAW, INVERSE = range(7)
@@ -49,11 +51,15 @@ class Shape(NamedTuple):
 
 
 def shape_of(task: Task) -> Shape:
-    model = task.model
+    return _shape(task.model, task.ridge is not None, task.capped, task.method == "auto")
+
+
+@lru_cache(maxsize=64)
+def _shape(model: Model, penalised: bool, capped: bool, judged: bool) -> Shape:
     tables = (model.parent, model.feature, model.linear, model.links.ravel())
     return Shape(
         *(model.features, model.size, model.first, model.degree),
-        *(task.ridge is not None, task.capped, task.method == "auto", len(model.links)),
+        *(penalised, capped, judged, len(model.links)),
         *(tuple(table.tolist()) for table in tables),
     )
 
@@ -156,14 +162,13 @@ def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
         return kappa
     for term in range(size):
         work[INTERNAL * size + term] = sqrt(work[SQUARES * size + term])
-        work[SPREAD * size + term] = sqrt(work[SPREAD * size + term])
         work[RAW_NORMS * size + term] = work[RAW * size + term] = 0.0
     for at in range(0, 4 * shape.link_count, 4):
         term, part = links[at], links[at + 1]
         if part > 0:
             magnitude = abs(work[POWERS * size + links[at + 2]]) * links[at + 3]
             work[RAW_NORMS * size + term] += magnitude * work[INTERNAL * size + part]
-            work[RAW * size + part] += magnitude * work[SPREAD * size + term]
+            work[RAW * size + part] += magnitude * sqrt(work[SPREAD * size + term])
     gain = 0.0
     for term in range(1, size):
         moved = work[RAW * size + term] * work[RAW_NORMS * size + term]
@@ -305,6 +310,6 @@ def solve_target(
     for term in range(size):
         work[INTERNAL * size + term] = where(enough, work[INTERNAL * size + term], NAN)
         work[RAW * size + term] = where(enough, work[RAW * size + term], NAN)
-    residual = where(saturated | (rss <= 0.0), 0.0, sqrt(rss))
-    total = where(tss <= 0.0, 0.0, sqrt(tss))
+    residual = sqrt(where(saturated | (rss <= 0.0), 0.0, rss))
+    total = sqrt(where(tss <= 0.0, 0.0, tss))
     return status, where(enough, residual, NAN), where(enough, total, NAN)

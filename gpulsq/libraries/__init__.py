@@ -84,7 +84,7 @@ def imported(name: str) -> Any:
 
 
 def backend_of(array: Array) -> Backend:
-    if isinstance(array, np.ndarray | np.generic):
+    if type(array) is np.ndarray or isinstance(array, np.ndarray | np.generic):
         return NUMPY
     if (jax := imported("jax")) and isinstance(array, jax.Array):
         return _module("jax").JAX

@@ -11,6 +11,11 @@ Array: TypeAlias = Any
 State = TypeVar("State")
 
 
+def exponent_limit(single_precision: bool) -> int:
+    """The largest power of two whose reciprocal is a normal float too."""
+    return 126 if single_precision else 1022
+
+
 class Backend:
     """One array library. Subclasses replace the portable methods with the library's own."""
 
@@ -68,6 +73,13 @@ class Backend:
 
     def cast(self, array: Array) -> Array:
         return array if array.dtype == self.real else self.xp.astype(array, self.real)
+
+    def power_of_two(self, exponent: Array) -> Array:
+        """Looked up, because not every device's `pow` is exact."""
+        xp, limit = self.xp, exponent_limit(self.real == self.xp.float32)
+        powers = self.from_host(np.ldexp(1.0, np.arange(-limit, limit + 1)))
+        index = xp.reshape(xp.clip(exponent, -limit, limit) + limit, (-1,))
+        return xp.reshape(xp.take(powers, index), exponent.shape)
 
     def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
         """`array[batch, rows]` of a (batch, rows, columns) array."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Array, Backend
+from .base import Array, Backend, exponent_limit
 from .threads import in_parallel
 
 
@@ -19,6 +19,14 @@ class NumPyBackend(Backend):
 
     def numpy_dtype(self, array: Array) -> np.dtype:
         return array.dtype
+
+    def cast(self, array: Array) -> Array:
+        return array.astype(np.float64, copy=False)
+
+    def power_of_two(self, exponent: Array) -> Array:
+        xp, limit = self.xp, exponent_limit(single_precision=False)
+        biased = xp.minimum(xp.maximum(exponent, -limit), limit).astype(np.int64) + 1023
+        return (biased << 52).view(np.float64)
 
     def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
         return array[batch, rows]

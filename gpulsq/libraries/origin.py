@@ -3,6 +3,8 @@
 import sys
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import (
     BACKEND_NAMES,
     NUMPY,
@@ -58,6 +60,8 @@ class Origin(NamedTuple):
 def origin_of(*arrays: Any) -> Origin:
     """The origin of the first of `arrays` that is not plain host data."""
     for array in arrays:
+        if array is None or type(array) is np.ndarray:
+            continue
         if is_tensor(array):
             return Origin("torch", array.device.index if array.is_cuda else None)
         backend = backend_of(array)
@@ -86,7 +90,7 @@ def view_of_tensor(tensor: Any, argument: str) -> Array:
         raise TypeError(
             f"{argument} is bfloat16, which NumPy and CuPy lack. Pass {argument}.float()."
         )
-    return origin_of(tensor).backend.xp.from_dlpack(tensor)
+    return origin_of(tensor).backend.xp.from_dlpack(tensor.resolve_neg())
 
 
 def _narrowed(dtype: str) -> Any:

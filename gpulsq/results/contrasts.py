@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs.arrays import array_of
+from ..inputs.frames import frame_of
 from ..libraries import Array, to_host
 
 
@@ -22,6 +23,10 @@ def hypothesis_of(contrasts: Any, value: Any, names: tuple[str, ...]) -> tuple[n
     """(k, parameters) contrasts, or a single one, and the values that they are tested against."""
     if isinstance(contrasts, str):
         raise TypeError(f"A contrast is a number for each of the parameters {names}, not text.")
+    if (labels := _labels_of(contrasts)) and set(labels) & set(names):
+        if sorted(labels) != sorted(names):
+            raise ValueError(f"The contrast is labelled {labels}, but the parameters are {names}.")
+        contrasts = np.asarray(contrasts)[..., [labels.index(name) for name in names]]
     matrix = np.asarray(to_host(array_of(contrasts, "The contrast")), dtype=float)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
         raise ValueError(
@@ -34,6 +39,14 @@ def hypothesis_of(contrasts: Any, value: Any, names: tuple[str, ...]) -> tuple[n
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
         raise ValueError("Contrasts and their values must be finite.")
     return matrix, np.broadcast_to(values, matrix.shape[:-1]).copy()
+
+
+def _labels_of(contrasts: Any) -> list[str]:
+    """The columns of a frame, or the index of a pandas series."""
+    frame = frame_of(contrasts, "The contrast")
+    if frame is None or (frame.is_series and frame.index is None):
+        return []
+    return list(map(str, frame.index if frame.is_series else frame.names))
 
 
 def echelon(contrasts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

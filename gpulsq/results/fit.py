@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -180,7 +180,8 @@ class Fit:
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper limits on the last axis: `(*shape, parameters, 2)`."""
-        with self._computing() as backend:
+        backend = self._backend
+        with self._computing():
             reach = self._errors * inference.critical_value(self._description, self._solved, level)
             limits = [self._estimates - reach, self._estimates + reach]
             return self._export(backend.xp.stack(limits, axis=-1))
@@ -199,7 +200,8 @@ class Fit:
             effect = solved.targets.params[..., description.model.first :] @ rows.mT - goal
             return effect / inference.errors(description, solved, *whitened)
 
-        with self._computing() as backend:
+        backend = self._backend
+        with self._computing():
             t = self._in_blocks(statistic)
             results = (t, self._t_tails(t))
             return TTest(*(self._export(a if matrix.ndim == 2 else a[..., 0]) for a in results))
@@ -209,7 +211,8 @@ class Fit:
         self._require_errors()
         description, solved = self._description, self._solved
         matrix, values = echelon(*hypothesis_of(C, value, self.names))
-        with self._computing() as backend:
+        backend = self._backend
+        with self._computing():
             f = self._in_blocks(
                 lambda part: inference.f_statistic(description, part, matrix, values)
             )
@@ -308,11 +311,8 @@ class Fit:
     def _dtype(self) -> str | None:
         return "float32" if self._description.single_precision else None
 
-    @contextmanager
-    def _computing(self) -> Iterator[Backend]:
-        backend, sample = self._backend, self._state.solution.targets.params
-        with backend.context_for(self._state, sample):
-            yield backend
+    def _computing(self) -> AbstractContextManager[Any]:
+        return self._backend.context_for(self._state, self._state.solution.targets.params)
 
     @contextmanager
     def _new_rows(self, X: Any, groups: Any, *others: Any) -> Iterator[NewRows]:
@@ -360,14 +360,16 @@ class Fit:
             return self._export(self._in_blocks(function), dtype)
 
     def _parameters(self, terms: slice | int) -> Array:
-        with self._computing() as backend:
+        backend = self._backend
+        with self._computing():
             values = self._state.solution.targets.params[..., terms]
             shape = self.shape if terms == 0 else (*self.shape, values.shape[-1])
             return self._deliver(backend.xp.reshape(values, shape), self._dtype)
 
     def _export(self, values: Array, dtype: str | None = None) -> Array:
         """Values with the axes of `Solved` as the caller sees them."""
-        with self._computing() as backend:
+        backend = self._backend
+        with self._computing():
             xp, rest = backend.xp, values.shape[3:]
             values = xp.broadcast_to(values, (*self._solved.targets.status.shape, *rest))
             return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)

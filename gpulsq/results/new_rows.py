@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import numbers_of
-from ..core.numbers import rounded
+from ..core.data import is_native, native, numbers_of
+from ..core.numbers import rounded, slices
+from ..engine.reader import PIECE_VALUES
+from ..inputs.frames import require_same_index
 from ..inputs.labels import grouping_of, positions_of
 from ..inputs.regular import features_of, whole_array
 from ..inputs.shapes import split_x, weight_layout
@@ -33,6 +35,7 @@ class NewRows:
                 f"X has shape {features.shape}; for this fit it must be (m, M){allowed}."
             )
         self.parts, self.origin = features.parts, origin_of(X, *features.parts)
+        self.row_labels = features.row_labels
         self.groups: np.ndarray | None = None
         if groups is not None:
             if description.groups is None:
@@ -45,12 +48,26 @@ class NewRows:
 
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""
-        budget = 1 << 62 if self.backend.name == "jax" else self.backend.block_values // 4
+        backend, model = self.backend, self.description.model
+        budget = 1 << 62 if backend.name == "jax" else backend.block_values // 4
 
-        def run(parts: tuple[Any, ...], solved: Solved) -> Array:
-            return at_rows(function, self.description.model, solved, parts, self.groups, budget)
+        def of_rows(cut: slice) -> Array:
+            parts = (
+                self.parts
+                if cut.stop == self.rows and not cut.start
+                else (p[:, cut, :] for p in self.parts)
+            )
+            groups = None if self.groups is None else self.groups[cut]
+            return backend.partitioned(
+                lambda parts, solved: at_rows(function, model, solved, parts, groups, budget),
+                *(tuple(map(native, parts)), self.solved),
+                axes=2,
+            )
 
-        return self.backend.partitioned(run, self.parts, self.solved, axes=2)
+        if all(map(is_native, self.parts)) or not self.rows:
+            return of_rows(slice(0, self.rows))
+        step = PIECE_VALUES // (model.features * self.parts[0].shape[0])
+        return backend.join(map(of_rows, slices(self.rows, step)), self.rows, 1)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""
@@ -92,7 +109,8 @@ class NewRows:
                 f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so an "
                 f"observation interval takes the new points' {needed or 'weights'}=, and only that."
             )
-        given, targets = whole_array(value, name)[0], self.description.targets
+        (given, _, row_labels), targets = whole_array(value, name), self.description.targets
+        require_same_index({"X": self.row_labels, name: row_labels})
         layout = weight_layout(name, given.shape, self.batch, self.rows, targets)
         sizes = (math.prod(self.batch), self.rows, math.prod(targets))
         given = rounded(numbers_of(given, self.backend))

@@ -339,6 +339,8 @@ def tally_rows(job: Any, tile: Any, count: int, before: Any, after: Any) -> None
         for row in range(count):
             root = where(tile[row] > 0.0, tile[row], 1.0)
             product, twos = product * mantissa(root), twos + exponent(root)
+        if job.scale:
+            twos = twos - usable * exponent(advance(tile, job.at_scale)[job.features + job.chunk])
         after[LOG_WEIGHT] += (log(product) + twos * log(2.0)) * 2.0
 
 
