@@ -56,6 +56,8 @@ def take(value: Tree, index: np.ndarray | slice, axis: int = 0) -> Tree:
 
     def pick(part: Array) -> Array:
         if isinstance(index, slice):
+            if index == slice(0, part.shape[axis]):
+                return part
             return part[(*[slice(None)] * (axis % part.ndim), index, ...)]
         if isinstance(part, np.ndarray):
             return part.take(index, axis)

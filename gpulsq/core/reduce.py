@@ -22,18 +22,22 @@ EXTENDED_COST = 8  # how many times more temporary memory double-double takes
 
 def by_bundle(
     function: Callable[[Problems], Tree],
-    problems: Problems,
+    backend: Backend,
     model: Model,
-    budget: int,
+    problems: Problems,
     rows_held: int,
 ) -> Tree:
-    """`function` of bundles that keep at most `rows_held` rows of a design within `budget`."""
+    """`function` of bundles that fit a temporary with up to `rows_held` rows of each design."""
     columns = model.size + problems.width
 
     def per_bundle(length: int) -> int:
-        return budget // (columns * (min(length, rows_held) + 4 * model.size))
+        return backend.block_values // (columns * (min(length, rows_held) + 4 * model.size))
 
-    return in_order((at, function(bundle)) for at, bundle in problems.bundles(per_bundle))
+    positions, bundles = zip(*problems.bundles(per_bundle), strict=True)
+    # Large problems keep the cores busy by themselves.
+    small = model.size <= 32 and len(bundles) * 8 <= problems.count
+    results = backend.map(function, bundles) if small else map(function, bundles)
+    return in_order(zip(positions, results, strict=True))
 
 
 def in_order(results: Iterable[tuple[Positions, Tree]]) -> Tree:

@@ -114,10 +114,10 @@ def serial_meat(blocks: Iterable[Whitened], lags: int) -> Array:
 def cluster_totals(
     blocks: Iterable[Whitened], start: np.ndarray, ends: np.ndarray
 ) -> Iterator[Array]:
-    """For rows sorted by cluster: in the last row of each cluster its summed scores and, as one
-    more column, its usable rows; zeros elsewhere.
+    """For rows sorted by cluster: the summed scores of each cluster that ends in a block and, as
+    one more column, its usable rows. Then come zeros: one row, or as many as even out the designs.
 
-    `ends` marks those last rows by position, and each design's rows begin at its `start`.
+    `ends` marks the last rows of clusters by position, and each design's rows begin at its `start`.
     """
     first, carried = 0, 0.0
     for block in blocks:
@@ -129,8 +129,11 @@ def cluster_totals(
         running = xp.cumulative_sum(concat([scores, usable], -1), axis=2) + carried
         running = xp.concat([xp.zeros_like(running[:, :, :1, :]), running], axis=2)
         closes = ends.take(start[:, None] + np.arange(first, first + rows), mode="clip")
-        closed = np.maximum.accumulate(np.where(closes, np.arange(1, rows + 1), 0), axis=1)
-        closed = np.pad(closed, ((0, 0), (1, 0)))[:, None, :, None]
+        # The rows that close a cluster, in order; a design with fewer repeats its last.
+        design, row = np.nonzero(closes)
+        closed = np.zeros((len(start), closes.sum(axis=1).max() + 2), int)
+        closed[design, closes.cumsum(axis=1)[design, row]] = row + 1
+        closed = np.maximum.accumulate(closed, axis=1)[:, None, :, None]
         at_close = _along_rows(running, backend.from_host(closed))
         yield at_close[:, :, 1:, :] - at_close[:, :, :-1, :]
         first, carried = first + rows, running[:, :, -1:, :] - at_close[:, :, -1:, :]

@@ -62,9 +62,8 @@ class Reader:
         self, function: Callable[[Problems], Tree], problems: Problems, summed_only: bool = False
     ) -> Tree:
         """With `summed_only`, kernels read the rows and the arrays hold only a sample of them."""
-        budget = self.backend.block_values
-        held = reduce.SAMPLE_ROWS if summed_only and self.kernels else budget
-        return reduce.by_bundle(function, problems, self.model, budget, held)
+        held = reduce.SAMPLE_ROWS if summed_only and self.kernels else self.backend.block_values
+        return reduce.by_bundle(function, self.backend, self.model, problems, held)
 
     def plain_summary(self, problems: Problems) -> Summary:
         basis = reduce.sampled_basis(self.backend, self.model, problems)

@@ -94,7 +94,7 @@ def _sorted_by_cluster(problems: Problems, clusters: np.ndarray) -> tuple[Proble
         segment = np.searchsorted(problems.start, np.arange(len(keys)), "right")
         keys = segment * (int(clusters.max()) + 1) + keys
     if (keys[1:] < keys[:-1]).any():
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
         keys, problems = (
             keys[order],
             replace(problems, order=order if rows is None else rows[order]),

@@ -5,17 +5,22 @@ residuals, and if any design is too ill-conditioned for that, the whole batch ta
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.lax import dynamic_slice_in_dim
 
 from ..core import estimate
 from ..core.careful import solve_compressed
 from ..core.design import Basis, design_of
+from ..core.model import Model
 from ..core.normal_equations import Factored, factorise, substitute, total_squares
-from ..core.products import column_sums, inner_products
+from ..core.numbers import each, total
+from ..core.products import RUN, column_sums, inner_products
+from ..core.reduce import GUESS_ROWS
 from ..core.rows import Rows
-from ..core.solution import Scaled, Solution, Task, in_user_units
+from ..core.solution import Scaled, Solution, Status, Task, in_user_units
 from ..core.summary import Compressed, Sums, compress
 from ..core.survey import for_model, survey_of
 from ..libraries import Array
@@ -27,50 +32,80 @@ SINGLE_PRECISION_INFLATION = 16  # up to this variance inflation, float32 Choles
 
 def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
     """The solution and the index of the method that gave it."""
-    basis = for_model(task.model, survey_of(rows).basis)
-    tally = rows.tally()
+    model, tally = task.model, rows.tally()
 
     def by_qr() -> tuple[Solution, Array]:
+        basis = for_model(model, survey_of(rows).basis)
         reduce = _compressed if jax.device_count() == 1 else _orthogonalised
-        block = reduce(*design_of(task.model, rows, basis, extended=False), tally)
+        block = reduce(*design_of(model, rows, basis, extended=False), tally)
         solution = solve_compressed(task, basis, block)
         designs = solution.designs._replace(unit_error=jnp.zeros_like(solution.designs.unit_error))
         return solution._replace(designs=designs), jnp.int8(METHODS.index("qr"))
 
     if task.method == "qr":
         return by_qr()
-    terms, targets = map(_by_shard, design_of(task.model, rows, basis, extended=False))
-    sums = _sums(terms, targets, inner_products(terms, terms).sum(1), tally)
+    # Picking rows out of a sharded array would move them between devices.
+    step = max(1, rows.x.shape[1] // GUESS_ROWS) if jax.device_count() == 1 else 1
+    basis = for_model(model, survey_of(_each(lambda part: part[:, ::step], rows)).basis)
+
+    def first_pass(terms: Array, targets: Array) -> tuple[Array, ...]:
+        return inner_products(terms, terms), *_target_sums(terms, targets)
+
+    sums = Sums(*_summed(first_pass, model, rows, basis), tally)
     factored = factorise(task, basis, sums.gram)
-    fast = _corrected(task, basis, factored, sums, terms, targets)
+    fast = _corrected(task, rows, basis, factored, sums)
     method = jnp.int8(METHODS.index("cholesky" if task.method == "auto" else task.method))
-    unanswerable = (fast.targets.status != 0).all(axis=1)
-    stands = (_stands(task, factored) | unanswerable).all()
+    too_few = (fast.targets.status == Status.TOO_FEW_ROWS).all(axis=1)
+    stands = (_stands(task, factored, sums) | too_few).all()
     return jax.lax.cond(stands, lambda: (fast, method), by_qr)
 
 
-def _by_shard(values: Array) -> Array:
-    """(designs, shards, rows, columns), so that no later reshape moves rows between devices."""
-    designs, rows, columns = values.shape
-    return values.reshape(designs, math.gcd(rows, jax.device_count()), -1, columns)
+def _each(function: Callable[[Array], Array], rows: Rows) -> Rows:
+    return each(function, rows._replace(sigma=None))._replace(sigma=rows.sigma)
 
 
-def _sums(terms: Array, targets: Array, gram: Array, tally: Array) -> Sums:
-    squares = column_sums(targets * targets).sum(1)
-    return Sums(gram, inner_products(terms, targets).sum(1), squares, tally)
+def _summed(
+    products: Callable[[Array, Array], tuple[Array, ...]], model: Model, rows: Rows, basis: Basis
+) -> tuple[Array, ...]:
+    """The sums of `products` of the terms and targets, a block of rows at a time."""
+    designs, count, targets = rows.y.shape
+    shards = math.gcd(count, jax.device_count())
+
+    def of_block(block: Rows) -> tuple[Array, ...]:
+        # With an axis for the shards, no later reshape moves rows between devices.
+        design = design_of(model, block, basis, extended=False)
+        design = (part.reshape(designs, shards, -1, part.shape[2]) for part in design)
+        return tuple(part.sum(1) for part in products(*design))
+
+    budget = 1 << 17 if jax.default_backend() == "cpu" else 1 << 24
+    step = -(-max(budget // (designs * (model.size + targets)), 16 * model.size) // RUN) * RUN
+    if jax.device_count() > 1 or count <= 2 * step:
+        return of_block(rows)
+    blocks = jax.lax.map(
+        lambda start: of_block(
+            _each(lambda part: dynamic_slice_in_dim(part, start, step, 1), rows)
+        ),
+        jnp.arange((count - 1) // step) * step,
+    )
+    last = of_block(_each(lambda part: part[:, (count - 1) // step * step :], rows))
+    return tuple(total(part, 0) + rest for part, rest in zip(blocks, last, strict=True))
 
 
-def _corrected(
-    task: Task, basis: Basis, factored: Factored, sums: Sums, terms: Array, targets: Array
-) -> Solution:
+def _target_sums(terms: Array, targets: Array) -> tuple[Array, Array]:
+    return inner_products(terms, targets), column_sums(targets * targets)
+
+
+def _corrected(task: Task, rows: Rows, basis: Basis, factored: Factored, sums: Sums) -> Solution:
     internal, _ = substitute(task, factored, sums)
-    left = _sums(terms, targets - terms @ internal.mT[:, None], sums.gram, sums.tally)
-    right = left
-    if factored.penalty is not None:
-        pull = factored.penalty.mT @ (factored.penalty @ internal.mT)
-        right = left._replace(cross=left.cross - pull)
-    step, _ = substitute(task, factored, right)
-    rss = left.squares - jnp.vecdot(step, 2 * left.cross.mT - step @ sums.gram)
+    cross, squares = _summed(
+        lambda terms, targets: _target_sums(terms, targets - terms @ internal.mT[:, None]),
+        *(task.model, rows, basis),
+    )
+    pull = (
+        0.0 if factored.penalty is None else factored.penalty.mT @ (factored.penalty @ internal.mT)
+    )
+    step, _ = substitute(task, factored, sums._replace(cross=cross - pull))
+    rss = squares - jnp.vecdot(step, 2 * cross.mT - step @ sums.gram)
     internal = internal + step
     finite = jnp.isfinite(jnp.trace(sums.gram, axis1=1, axis2=2)[:, None] + sums.squares)
     answer = Scaled(
@@ -81,14 +116,20 @@ def _corrected(
     return in_user_units(task, basis, sums.tally, answer)
 
 
-def _stands(task: Task, factored: Factored) -> Array:
-    stands = estimate.factor_stands(
+def _stands(task: Task, factored: Factored, sums: Sums) -> Array:
+    stands = factored.sound & estimate.factor_stands(
         estimate.PLAIN_ERROR, factored.kappa, factored.rounding, task.model.degree
     )
     if factored.kappa.dtype == jnp.float32:
         inflation = jnp.sum(factored.factor**2, axis=-2) * factored.norms**2
         stands = stands & (inflation < SINGLE_PRECISION_INFLATION).all(axis=-1)
-    return stands & factored.sound
+    # The basis came from some of the rows, so it must prove to suit them all.
+    scaled = jnp.concat([factored.norms, jnp.sqrt(sums.squares)], axis=-1)
+    suits = (scaled > 1e-10) & (scaled < 1e10)
+    centred = total_squares(sums, factored.has_constant) > 0.1 * sums.squares
+    constant = jnp.abs(sums.cross).sum(axis=1) + sums.squares == 0
+    targets = (suits[:, task.model.size :] & centred) | constant
+    return stands & suits[:, : task.model.size].all(axis=-1) & targets.all(axis=-1)
 
 
 def _compressed(terms: Array, targets: Array, tally: Array) -> Compressed:

@@ -121,8 +121,5 @@ def _edges(block: Whitened, lags: int) -> Whitened:
 def _totals(blocks: Iterator[Whitened], grouping: Grouping) -> Iterator[np.ndarray]:
     ends = np.zeros(grouping.stop[-1], bool)
     ends[grouping.stop - 1] = True
-    first = 0
     for totals in sandwich.cluster_totals(blocks, np.zeros(1, int), ends):
-        rows = totals.shape[2]
-        yield NUMPY.put(take(totals, np.flatnonzero(ends[first : first + rows]), 2))
-        first += rows
+        yield NUMPY.put(totals)[:, :, :-1, :]

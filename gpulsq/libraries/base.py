@@ -1,6 +1,6 @@
 """What the maths needs beyond the array API, in a form that any conforming library can run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
@@ -91,9 +91,13 @@ class Backend:
         source[positions] = array.shape[0] + np.arange(len(positions))
         return self.xp.take(self.xp.concat([array, values]), self.from_host(source), axis=0)
 
-    def join(self, blocks: Iterator[Array], count: int, axis: int) -> Array:
-        """Concatenate blocks that add up to `count` along `axis`."""
-        return self.xp.concat(list(blocks), axis=axis)
+    def map(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
+        """`function` of each item, on several threads where that helps."""
+        return [function(item) for item in items]
+
+    def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
+        """`function` of consecutive slices of an axis, concatenated along it."""
+        return self.xp.concat([function(cut) for cut in cuts], axis=axis)
 
     def loop(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         for index in range(count):

@@ -11,11 +11,11 @@ from array_api_compat import cupy as compatible
 from array_api_compat import is_jax_array
 
 from .base import Array
-from .host import NumPyBackend
+from .host import MutableBackend
 from .pinned import upload
 
 
-class CuPyBackend(NumPyBackend):
+class CuPyBackend(MutableBackend):
     block_values = 1 << 22  # large enough to hide the cost of a launch
 
     @contextmanager

@@ -1,16 +1,19 @@
 """NumPy, with SciPy's special functions."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .base import Array, Backend, exponent_limit
+from .base import Array, Backend, State, exponent_limit
 from .threads import in_parallel
 
+ARRAY_THREADS = 4  # more would only wait for the GIL, each holding its temporaries
 
-class NumPyBackend(Backend):
+
+class MutableBackend(Backend):
+    """What NumPy and CuPy have in common."""
+
     def to_host(self, array: Array) -> np.ndarray:
         return array
 
@@ -29,28 +32,41 @@ class NumPyBackend(Backend):
         return (biased << 52).view(np.float64)
 
     def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
-        return array[batch, rows]
+        if array.shape[0] > 1 or batch.shape[0] > rows.shape[0]:
+            return array[batch, rows]
+        table = array[0]  # `take` is much the quicker, but would first copy a strided array
+        return table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
 
     def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
         array[self.from_host(positions)] = values
         return array
 
-    def join(self, blocks: Iterator[Array], count: int, axis: int) -> Array:
+    def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
         """Without holding all the blocks beside the result."""
-        first = next(blocks)
-        if first.shape[axis] == count:
+        start, *others = cuts
+        first = function(start)
+        if not others:
             return first
-        result = self.xp.empty(
-            (*first.shape[:axis], count, *first.shape[axis + 1 :]), dtype=first.dtype
-        )
-        along, start = self.xp.moveaxis(result, axis, 0), 0
-        for block in itertools.chain([first], blocks):
-            along[start : start + block.shape[axis]] = self.xp.moveaxis(block, axis, 0)
-            start += block.shape[axis]
+        shape = (*first.shape[:axis], others[-1].stop, *first.shape[axis + 1 :])
+        result, before = self.xp.empty(shape, dtype=first.dtype), (slice(None),) * axis
+        result[(*before, start)] = first
+        self.map(lambda cut: result.__setitem__((*before, cut), function(cut)), others)
         return result
 
     def triangle(self, matrices: Array) -> Array:
         return self.xp.linalg.qr(matrices, mode="r")
+
+
+class NumPyBackend(MutableBackend):
+    def map(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
+        results: list[Any] = [None] * len(items)
+
+        def work(index: int, _: int) -> None:
+            with self.context():
+                results[index] = function(items[index])
+
+        in_parallel(work, len(items), 1, ARRAY_THREADS)
+        return results
 
 
 NUMPY = NumPyBackend("numpy", np)

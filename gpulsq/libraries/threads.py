@@ -23,7 +23,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_parallel(work: Callable[[int, int], object], count: int, step: int) -> None:
+def in_parallel(
+    work: Callable[[int, int], object], count: int, step: int, threads: int | None = None
+) -> None:
     """Call `work(start, stop)` for each `step` of `range(count)`, on whichever thread is free."""
     starts = itertools.count(0, step)
     stopped = False
@@ -32,7 +34,7 @@ def in_parallel(work: Callable[[int, int], object], count: int, step: int) -> No
         while not stopped and (start := next(starts)) < count:
             work(start, min(start + step, count))
 
-    helpers = min(thread_count(), -(-count // step)) - 1
+    helpers = min(thread_count(), threads or count, -(-count // step)) - 1
     futures = [_pool().submit(take_turns) for _ in range(helpers)]
     try:
         take_turns()

@@ -343,14 +343,11 @@ class Fit:
         if batch * designs <= step or backend.name == "jax":
             return function(solved)
 
-        def of_sets(sets: Solved) -> Array:
-            return backend.join(
-                (function(sets.pick(cut, 1)) for cut in slices(designs, step)), designs, 1
-            )
+        def of_sets(cut: slice) -> Array:
+            sets = solved.pick(cut)
+            return backend.join(lambda own: function(sets.pick(own, 1)), slices(designs, step), 1)
 
-        return backend.join(
-            (of_sets(solved.pick(cut)) for cut in slices(batch, step // designs)), batch, 0
-        )
+        return backend.join(of_sets, slices(batch, step // designs), 0)
 
     def _of_model(self, function: Callable[..., Array], dtype: str | None = None) -> Array:
         return self._compute(lambda solved: function(self._description.model, solved), dtype)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core.data import is_native, native, numbers_of
-from ..core.numbers import rounded, slices
+from ..core.model import Model
+from ..core.numbers import Number, rounded, slices
 from ..engine.reader import PIECE_VALUES
 from ..inputs.frames import require_same_index
 from ..inputs.labels import grouping_of, positions_of
@@ -15,7 +16,7 @@ from ..inputs.shapes import split_x, weight_layout
 from ..libraries import Array, backend_of
 from ..libraries.origin import origin_of
 from . import inference
-from .prediction import Evaluate, at_rows
+from .prediction import Evaluate, at_rows, terms_at
 from .state import Description, Solved
 
 
@@ -49,7 +50,7 @@ class NewRows:
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""
         backend, model = self.backend, self.description.model
-        budget = 1 << 62 if backend.name == "jax" else backend.block_values // 4
+        budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
 
         def of_rows(cut: slice) -> Array:
             parts = (
@@ -67,21 +68,22 @@ class NewRows:
         if all(map(is_native, self.parts)) or not self.rows:
             return of_rows(slice(0, self.rows))
         step = PIECE_VALUES // (model.features * self.parts[0].shape[0])
-        return backend.join(map(of_rows, slices(self.rows, step)), self.rows, 1)
+        return backend.join(of_rows, slices(self.rows, step), 1)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""
-        description, model, xp = self.description, self.description.model, self.backend.xp
+        description, xp = self.description, self.backend.xp
 
-        def of_mean(solved: Solved, terms: Array) -> Array:
+        def of_mean(model: Model, solved: Solved, x: Number) -> Array:
+            terms = terms_at(model, solved, x)
             errors = inference.errors(description, solved, *inference.whiten(model, solved, terms))
             return errors * inference.critical_value(description, solved, level)
 
-        def of_noise(solved: Solved, terms: Array) -> Array:
+        def of_noise(model: Model, solved: Solved, x: Number) -> Array:
             noise = inference.sigma(model, solved)[..., None]
             noise = xp.ones_like(noise) if description.weighting == "sigma" else noise
             reach = noise * inference.critical_value(description, solved, level)
-            return xp.broadcast_to(reach, (*reach.shape[:3], terms.shape[-2]))
+            return xp.broadcast_to(reach, (*reach.shape[:3], x.shape[-2]))
 
         if kind == "mean":
             return self.evaluate(of_mean)

@@ -14,7 +14,7 @@ from .memory import INT64, cases, emit_prefetch, load
 
 
 def _pairs(left: range, right: range) -> list[tuple[int, int]]:
-    return [(i, j) for j in right for i in left if left != right or j <= i]
+    return [(i, j) for i in left for j in right if left != right or j <= i]
 
 
 # Which products of its up to seven columns a block sums. Columns 0 to 3 are the left ones.
@@ -88,8 +88,10 @@ def add_block(
             totals = [cgutils.alloca_once_value(builder, zero) for _ in pairs]
             with cgutils.for_range(builder, count) as loop:
                 emit_prefetch(builder, builder.add(ahead, builder.mul(loop.index, step)))
-                row = [unwrap(builder, load(builder, column, loop.index)) for column in columns]
+                row: dict[int, Any] = {}
                 for (i, j), total in zip(pairs, totals, strict=True):
+                    for column in {i, j} - row.keys():  # as late as possible, to spare registers
+                        row[column] = unwrap(builder, load(builder, columns[column], loop.index))
                     value = fused(row[i], row[j], unwrap(builder, builder.load(total)))
                     builder.store(wrap(builder, kind, value), total)
             for index, total in enumerate(totals):

@@ -19,31 +19,31 @@ INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 # The extra columns of a tile, after the terms and the targets.
 USABLE, PRESENT, GIVEN, FEATURES = range(4)
 
-_PROBLEMS = "parts x_parts weighted sigma drop rows start stop order per_set chosen targets"
-_WORK = "schedule width chunk chunks pieces piece_rows sample_rows blocks block_count"
-_PREFETCH = "foreseen by_row by_block by_tile"
-_SHAPE = "features size first degree penalised capped judged link_count parent feature linear links"
-_WINDOWS = "head window carry only_failed"
-_BASIS = "shift scale"
-_STAGES = "read_rows sum_rows solve_and_store"
-_SCRATCH = "sums_size at_sums at_shift at_scale at_work at_running at_suffix"
-_OUTPUT = "sums out_shift factor nobs log_weight has_constant"
-_OUTPUT_BY_TARGET = "params internal out_level residual total status"
-_NAMES = (
-    _PROBLEMS,
-    _WORK,
-    _PREFETCH,
-    _SHAPE,
-    _WINDOWS,
-    _BASIS,
-    _STAGES,
-    _SCRATCH,
-    _OUTPUT,
-    _OUTPUT_BY_TARGET,
+_INTEGERS = (
+    # The data: its arrays (features, then targets, then weights), and how rows count.
+    "parts x_parts complete_parts rows weighted sigma drop",
+    # The fields of `Problems`, and of `Windows`.
+    "start stop order per_set chosen targets width",
+    "head window carry only_failed",
+    # How designs are dealt to lanes: in which order, and cut by targets and by rows.
+    "schedule chunk chunks pieces piece_rows",
+    # The fields of `scalar.Shape`, and the rounding of each feature.
+    "features size first degree penalised capped judged link_count parent feature linear links",
+    "rounding",
+    # A given basis, or the rows to sample for one.
+    "shift scale sample_rows",
+    # The blocks of the Gram matrix; the array that is prefetched meanwhile, and its steps.
+    "blocks block_count foreseen by_row by_block by_tile",
+    # The stages.
+    "read_rows sum_rows solve_and_store",
+    # A thread's scratch: floats in a value, and where each section starts. The tile is first.
+    "parts_per_value sums_size at_sums at_shift at_scale at_work at_running at_suffix",
+    # The results: packed sums, or the fields of a `Solution`.
+    "sums out_shift factor nobs log_weight has_constant",
+    "params internal out_level residual total status",
 )
-
 JOB = np.dtype(
-    [(name, "i8") for name in (*" ".join(_NAMES).split(), "rounding", "parts_per_value")]
+    [(name, "i8") for name in " ".join(_INTEGERS).split()]
     + [(name, "f8") for name in ("ridge", "min_rows", "error")],
     align=True,
 )

@@ -29,9 +29,7 @@ from .job import (
 )
 from .lanes import LANES, Lanes, multiply_add
 from .memory import advance, bytes_at, call, floats_at, integers_at, lanes_in, scatter
-from .tiles import compiled, fill_tile, locate, longest, sample_shift, shape_in, tally_rows
-
-OPTIONS = {"cache": True, "error_model": "numpy"}
+from .tiles import OPTIONS, compiled, fill_tile, locate, longest, sample_shift, shape_in, tally_rows
 
 
 def _fingerprinted(function: Any) -> Any:
@@ -41,7 +39,9 @@ def _fingerprinted(function: Any) -> Any:
 
 
 def kernel(function: Any) -> Any:
-    return numba.njit(_fingerprinted(function), nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+    return numba.njit(
+        _fingerprinted(function), nogil=True, no_cfunc_wrapper=True, cache=True, **OPTIONS
+    )
 
 
 @cache
@@ -49,7 +49,7 @@ def stage(function: Any, extended: bool) -> Any:
     """A function that kernels reach through `call`, by the address in their job."""
     pointers = (numba.types.CPointer(kind) for kind in (numba.int64, Lanes(extended)))
     signature = numba.int64(numba.from_dtype(JOB), *pointers, numba.int64, numba.int64)
-    return numba.cfunc(signature, **OPTIONS)(_fingerprinted(function))
+    return numba.cfunc(signature, cache=True, **OPTIONS)(_fingerprinted(function))
 
 
 @kernel

@@ -102,6 +102,8 @@ def vector_of(builder: ir.IRBuilder, scalars: list[Any]) -> Any:
 
 def unwrap(builder: ir.IRBuilder, value: Any) -> Any:
     """An LLVM value of a `Lanes` type as something with operators."""
+    # These loops are vectorised already, and short. Unrolling them only slows the compiler.
+    builder.function.attributes.add("optsize")
     if value.type == FLOATS:
         return Vector(builder, value)
     return DoubledVector(*(Vector(builder, builder.extract_value(value, i)) for i in range(2)))

@@ -123,6 +123,9 @@ class _Launch:
             features=model.features, size=model.size, first=model.first, degree=model.degree,
             parent=model.parent, feature=model.feature, **offsets,
         )  # fmt: skip
+        few_features = problems.designs_per_set > 64 * model.features
+        if data.drop and few_features and not any(np.isnan(part).any() for part in data.x):
+            self.set(complete_parts=len(data.x))  # looked at once here, not again for each target
         self.use(tiles.read_rows, tiles.sum_rows)
         self.set(**_prefetch_plan(problems, self.chunks, len(blocks)))
 

@@ -51,7 +51,8 @@ from .job import (
 from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
 from .memory import advance, call, floats_at, integers_at
 
-compiled = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
+OPTIONS = {"error_model": "numpy", "no_rewrites": True, "_nrt": False}
+compiled = register_jitable(no_cfunc_wrapper=True, **OPTIONS)
 
 for _module in (estimate, scalar):
     for _function in list(vars(_module).values()):
@@ -130,7 +131,7 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
             job, lanes, part, index, out, columns, advance(shift, position), first, count, indexed
         )
         position += columns
-        if job.drop and index <= job.x_parts:
+        if job.drop and job.complete_parts <= index <= job.x_parts:
             for column in range(columns):
                 dropped |= drop_gaps(advance(out, column * TILE_STRIDE), memory, count)
     if full and not (job.weighted or dropped or job.window):
