@@ -1,13 +1,16 @@
 """JAX transformations, derivatives, single precision and sharding."""
 
+import os
 import pickle
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -130,6 +133,8 @@ def test_what_cannot_be_traced_is_refused(options):
 def test_concrete_arrays_are_fitted_in_float64_with_x64_off():
     result = gpulsq.fit(jnp.asarray(X), jnp.asarray(Y), degree=2)
     assert isinstance(result.params, jax.Array) and not jax.config.jax_enable_x64
+    line = gpulsq.fit(jnp.asarray(X), jnp.asarray(Y))
+    assert (line.stderr.dtype, line.rank.dtype, line.rss.dtype) == ("float32", "int32", "float64")
     want = exact(X.astype("f4"), Y.astype("f4"), degree=2)
     assert_allclose(np.asarray(result.params), want.params, rtol=1e-13)
 
@@ -151,25 +156,8 @@ def test_single_precision_tracing_matches_qr_and_needs_nothing_that_a_tpu_lacks(
     assert not re.search(r"f64|callback|lapack", lowered)
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis_type"),
-    [((40_000, 3), AxisType.Auto), ((64, 500, 3), AxisType.Explicit)],
-    ids=["rows", "problems"],
-)
-def test_sharded_arrays_are_not_gathered(x64, shape, axis_type):
-    design = rng.normal(size=shape)
-    design[..., 2] = design[..., 1] + 1e-5 * design[..., 2]
-    y = design.sum(-1) + rng.normal(size=shape[:-1])
-    mesh = jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))
-    sharded = jax.device_put((design, y), NamedSharding(mesh, PartitionSpec("data")))
-    want = gpulsq.fit(design, y)
-
-    compiled = jax.jit(lambda X, y: gpulsq.fit(X, y).params).lower(*sharded).compile()
-    moves = re.findall(
-        r"\[([\d,]*)\]\S* (?:all-gather|all-to-all|collective-permute)", compiled.as_text()
-    )
-    assert all(np.prod([int(n) for n in move.split(",") if n]) < y.size // 20 for move in moves)
-    assert_allclose(compiled(*sharded), want.params, rtol=1e-7)
-    result = gpulsq.fit(*sharded)
-    assert_allclose(result.stderr, want.stderr, rtol=1e-7)
-    assert_allclose(result.predict(sharded[0]), want.predict(design), atol=1e-7)
+def test_sharding():
+    command = [sys.executable, "-m", "pytest", "-q", str(Path(__file__).parent / "sharded")]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout

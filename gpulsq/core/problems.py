@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..libraries import NUMPY, Array, Backend
+from ..libraries import Array, Backend, to_host
 from .data import Data, Deferred, numbers_of, side_by_side
 from .numbers import backend_for, each, rounded, slices, take
 from .rows import Rows, rows_of
@@ -150,7 +150,9 @@ def length_classes(lengths: np.ndarray) -> np.ndarray:
 
 
 def _gather(part: Any, batch: np.ndarray, rows: Array, columns: np.ndarray | None = None) -> Any:
-    backend = NUMPY if isinstance(part, Deferred) else backend_for(part)
+    if isinstance(part, Deferred):
+        return part[batch, to_host(rows)]
+    backend = backend_for(part)
     batch, rows = backend.put(batch), backend.put(rows)
     if columns is None:
         return each(lambda values: backend.gather_rows(values, batch, rows), part)

@@ -50,10 +50,10 @@ class Smooth(NamedTuple):
 
 def differentiable(task: Task, rows: Rows, kept: Array | None, solution: Solution) -> Solution:
     """`solution`, found without derivatives, as a function of the rows and the ridge."""
-    lows = (value.low if isinstance(value, Doubled) else None for value in rows[:2])
+    x_low, y_low = (value.low if isinstance(value, Doubled) else None for value in rows[:2])
     ridge = None if task.ridge is None else jnp.asarray(task.ridge, JAX.real)
     variables = Variables(rounded(rows.x), rounded(rows.y), rows.given, ridge)
-    smooth = _attached(task.model, rows.sigma, solution, Constants(*lows, kept), variables)
+    smooth = _attached(task.model, rows.sigma, solution, Constants(x_low, y_low, kept), variables)
     designs = solution.designs._replace(factor=smooth.factor, log_weight=smooth.log_weight)
     targets = solution.targets._replace(**dict(list(smooth._asdict().items())[2:]))
     return Solution(designs, targets)
@@ -68,7 +68,9 @@ def _attached(
 
 
 @_attached.defjvp
-def _attached_jvp(model: Model, sigma: bool, primals: tuple, tangents: tuple) -> tuple[Smooth, ...]:
+def _attached_jvp(
+    model: Model, sigma: bool, primals: tuple, tangents: tuple
+) -> tuple[Smooth, Smooth]:
     solution, constants, variables = primals
     formula = partial(_formula, model, sigma, *jax.lax.stop_gradient((solution, constants)))
     return _attached(model, sigma, *primals), jax.jvp(formula, (variables,), (tangents[2],))[1]

@@ -7,7 +7,7 @@ from ..core.careful import solve_sums
 from ..core.design import Basis
 from ..core.normal_equations import attempt
 from ..core.numbers import Number, assign, concat, ragged_range, slices, take
-from ..core.problems import Problems
+from ..core.problems import Positions, Problems
 from ..core.solution import REDO, Solution
 from ..core.summary import Summary, pack_sums, shifted_well
 from ..core.windows import Windows, scaled, window_sums, windows_of, with_carry
@@ -87,7 +87,7 @@ def _by_scan(solver: Solver, windows: Windows, members: Members, extended: bool)
     windows = windows.select(wanted)
     share = max(1e-16 ** (1 / model.degree), 1e-9)  # costs at most half of the 32 digits
 
-    def solve(positions: np.ndarray) -> tuple[np.ndarray, Solution]:
+    def solve(positions: Positions) -> tuple[np.ndarray, Solution]:
         bundle = windows.select(positions)
         owner, index = ragged_range(counts[positions])
         at = first[positions][owner] + index

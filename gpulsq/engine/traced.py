@@ -51,7 +51,8 @@ def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
     def first_pass(terms: Array, targets: Array) -> tuple[Array, ...]:
         return inner_products(terms, terms), *_target_sums(terms, targets)
 
-    sums = Sums(*_summed(first_pass, model, rows, basis), tally)
+    gram, cross, squares = _summed(first_pass, model, rows, basis)
+    sums = Sums(gram, cross, squares, tally)
     factored = factorise(task, basis, sums.gram)
     fast = _corrected(task, rows, basis, factored, sums)
     method = jnp.int8(METHODS.index("cholesky" if task.method == "auto" else task.method))
@@ -61,7 +62,7 @@ def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
 
 
 def _each(function: Callable[[Array], Array], rows: Rows) -> Rows:
-    return each(function, rows._replace(sigma=None))._replace(sigma=rows.sigma)
+    return Rows(*(part if part is rows.sigma else each(function, part) for part in rows))
 
 
 def _summed(
@@ -74,8 +75,8 @@ def _summed(
     def of_block(block: Rows) -> tuple[Array, ...]:
         # With an axis for the shards, no later reshape moves rows between devices.
         design = design_of(model, block, basis, extended=False)
-        design = (part.reshape(designs, shards, -1, part.shape[2]) for part in design)
-        return tuple(part.sum(1) for part in products(*design))
+        parts = (part.reshape(designs, shards, -1, part.shape[2]) for part in design)
+        return tuple(part.sum(1) for part in products(*parts))
 
     budget = 1 << 17 if jax.default_backend() == "cpu" else 1 << 24
     step = -(-max(budget // (designs * (model.size + targets)), 16 * model.size) // RUN) * RUN
@@ -137,10 +138,12 @@ def _compressed(terms: Array, targets: Array, tally: Array) -> Compressed:
     block = Compressed(terms, targets, jnp.zeros_like(targets[:, 0, :]), tally)
     while (count := -(-block.terms.shape[1] // max(QR_ROWS, 8 * terms.shape[2]))) > 1:
         padding = [(0, 0), (0, -block.terms.shape[1] % count), (0, 0)]
-        parts = (jnp.pad(a, padding).reshape(len(a), count, -1, a.shape[2]) for a in block[:2])
-        *parts, outside, _ = compress(Compressed(*parts, 0.0, tally))
-        parts = (a.reshape(len(a), -1, a.shape[3]) for a in parts)
-        block = Compressed(*parts, block.squares + outside.sum(1), tally)
+        terms, targets = (
+            jnp.pad(a, padding).reshape(len(a), count, -1, a.shape[2]) for a in block[:2]
+        )
+        terms, targets, outside, _ = compress(Compressed(terms, targets, 0.0, tally))
+        terms, targets = (a.reshape(len(a), -1, a.shape[3]) for a in (terms, targets))
+        block = Compressed(terms, targets, block.squares + outside.sum(1), tally)
     return compress(block)
 
 

@@ -138,7 +138,7 @@ def description_of(
     options: Options, inputs: Inputs, task: Task, backend: str, engine: str, **changes: Any
 ) -> Description:
     data = inputs.data
-    fields = {
+    fields: dict[str, Any] = {
         "model": task.model,
         "batch": inputs.batch,
         "targets": inputs.targets,

@@ -9,7 +9,7 @@ from ..core.numbers import rounded
 from ..core.problems import Problems
 from ..engine.rolling import solve_windows
 from ..engine.solver import Solver
-from ..inputs.labels import Grouping, grouping_of
+from ..inputs.labels import Grouping, Sort, grouping_of
 from ..inputs.options import Options, require_integer
 from ..inputs.regular import Inputs, inputs_of
 from ..libraries import NUMPY, any_traced
@@ -107,16 +107,18 @@ def _table(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Optio
 
 
 def _grouping(groups: Any, options: Options, inputs: Inputs, solver: Solver) -> Grouping:
-    sort = None
+    sort: Sort | None = None
     if solver.kernels is not None and solver.backend is NUMPY:
-        from ..kernels.cpu.sorting import counting_sort as sort
+        from ..kernels.cpu.sorting import counting_sort
+
+        sort = counting_sort
     rows = inputs.data.y.shape[1]
     return grouping_of(groups, "groups", rows, inputs.row_labels, options.missing, sort)
 
 
 def _within_groups(problems: Problems, grouping: Grouping) -> Problems:
     data, start, stop, order = problems.data, grouping.start, grouping.stop, grouping.order
-    if grouping.null is not None:
+    if grouping.null is not None and order is not None:
         # Rows without a label become one more group, with their weights missing.
         given = 1.0 if data.given is None else rounded(numbers_of(NUMPY.put(data.given), NUMPY))
         data = data._replace(given=np.where(grouping.null[None, :, None], np.nan, given))

@@ -1,5 +1,6 @@
 """`fit` on JAX arrays that are traced, or spread over several devices."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -41,9 +42,14 @@ def fit_traced(options: Options, inputs: Inputs) -> Fit:
         asked = "engine='kernel'" if options.engine == "kernel" else f"backend={options.backend!r}"
         raise BackendError(f"{asked} cannot run on traced JAX arrays. Leave it out.")
     data, task, estimator = inputs.data, task_of(options, inputs), estimator_of(options, inputs)
-    description = description_of(options, inputs, task, "jax", "array", origin=Origin("jax"))
+    origin = Origin("jax", None, narrow=JAX.real == jnp.float32)
+    description = description_of(options, inputs, task, "jax", "array", origin=origin)
     sample = next((part for part in data.parts if isinstance(part, jax.Array)), task.ridge)
-    with JAX.context_for((data.parts, task.ridge), sample):
+    traced = any_traced((data.parts, task.ridge))
+    with (
+        JAX.context_for((data.parts, task.ridge), sample),
+        nullcontext() if traced else JAX.context(),
+    ):
         numbers = (
             side_by_side(iter(data.x), JAX),
             numbers_of(data.y, JAX),

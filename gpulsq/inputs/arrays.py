@@ -54,7 +54,7 @@ def plain_array(value: Any, argument: str) -> Array:
         value = np.ma.stack(value)
     if is_tensor(value):
         return view_of_tensor(value, argument)
-    if isinstance(value, getattr(imported("xarray"), "DataArray", ())):
+    if (xarray := imported("xarray")) and isinstance(value, xarray.DataArray):
         value = value.data
     if "sparse" in type(value).__module__:
         raise TypeError(f"{argument} is sparse, and gpulsq is dense. Pass {argument}.toarray().")
@@ -73,7 +73,7 @@ def from_objects(array: np.ndarray, argument: str) -> np.ndarray:
     """Python numbers, decimals, dates or durations, with None and its kin as missing values."""
     if np.ma.isMaskedArray(array):
         return np.ma.array(
-            from_objects(np.where(array.mask, None, array), argument), mask=array.mask
+            from_objects(np.array(array.tolist(), object), argument), mask=array.mask
         )
     items = array.ravel().tolist()
     gaps = np.array([is_null(item) for item in items], dtype=bool)

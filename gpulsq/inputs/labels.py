@@ -74,7 +74,11 @@ def grouping_of(
     if len(keys) == 1:
         return Grouping(distinct[0], names, start, stop, order, null)
     fields = [name or f"key{position}" for position, name in enumerate(names)]
-    records = np.rec.fromarrays(distinct, names=fields).view(np.ndarray)
+    records = np.empty(
+        len(start), [(f, keys.dtype) for f, keys in zip(fields, distinct, strict=True)]
+    )
+    for field, values in zip(fields, distinct, strict=True):
+        records[field] = values
     return Grouping(records, tuple(fields), start, stop, order, null)
 
 

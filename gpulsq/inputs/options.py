@@ -107,7 +107,7 @@ def require_integer(name: str, value: Any, least: int, most: float = math.inf) -
         raise ValueError(f"{name} must be an integer, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
-    if value > most:
+    if int(value) > most:
         raise ValueError(f"{name} is {value}; the limit is {most}.")
 
 

@@ -55,6 +55,8 @@ class JaxBackend(Backend):
                 if _explicit_sharding(sample):
                     stack.enter_context(jax.set_mesh(sample.sharding.mesh))
                 stack.enter_context(self.context(self.device_of(sample)))
+                if sample.dtype == jnp.float32:  # the state of a fit that was traced without x64
+                    stack.enter_context(jax.enable_x64(False))
             yield
 
     def partitioned(self, function: Callable[..., State], *arguments: Any, axes: int = 0) -> State:

@@ -23,6 +23,7 @@ class Origin(NamedTuple):
 
     library: str = "numpy"
     device: Any = None
+    narrow: bool = False  # JAX with x64 off, where arithmetic on a 64-bit array warns
 
     @property
     def backend(self) -> Backend:
@@ -44,6 +45,7 @@ class Origin(NamedTuple):
         if any_traced(array):
             return array if dtype is None else array.astype(_narrowed(dtype))
         backend = self.backend
+        dtype = "int32" if self.narrow and dtype == "int64" else dtype
         with backend.context(self.device):
             array = backend.put(array)
             if dtype is not None:
@@ -66,7 +68,9 @@ def origin_of(*arrays: Any) -> Origin:
             return Origin("torch", array.device.index if array.is_cuda else None)
         backend = backend_of(array)
         if backend is not NUMPY:
-            return Origin(backend.name, backend.device_of(array))
+            return Origin(
+                backend.name, backend.device_of(array), backend.real == backend.xp.float32
+            )
     return Origin()
 
 

@@ -160,23 +160,25 @@ class Fit:
 
     @cached_property
     def stderr(self) -> Array:
-        return self._export(self._errors)
+        return self._export(self._errors, self._error_dtype)
 
     @cached_property
     def cov(self) -> Array:
         self._require_errors()
-        return self._compute(lambda solved: inference.covariance(self._description, solved))
+        return self._compute(
+            lambda solved: inference.covariance(self._description, solved), self._error_dtype
+        )
 
     @cached_property
     def tvalues(self) -> Array:
         with self._computing():
-            return self._export(self._estimates / self._errors)
+            return self._export(self._estimates / self._errors, self._error_dtype)
 
     @cached_property
     def pvalues(self) -> Array:
         """Two-sided, for the hypothesis that the parameter is 0."""
         with self._computing():
-            return self._export(self._t_tails(self._estimates / self._errors))
+            return self._export(self._t_tails(self._estimates / self._errors), self._error_dtype)
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper limits on the last axis: `(*shape, parameters, 2)`."""
@@ -184,7 +186,7 @@ class Fit:
         with self._computing():
             reach = self._errors * inference.critical_value(self._description, self._solved, level)
             limits = [self._estimates - reach, self._estimates + reach]
-            return self._export(backend.xp.stack(limits, axis=-1))
+            return self._export(backend.xp.stack(limits, axis=-1), self._error_dtype)
 
     def t_test(self, c: Any, value: Any = 0.0) -> TTest:
         """Test `c @ params == value`; each row of a two-dimensional `c` by itself."""
@@ -311,6 +313,11 @@ class Fit:
     def _dtype(self) -> str | None:
         return "float32" if self._description.single_precision else None
 
+    @property
+    def _error_dtype(self) -> str | None:
+        """Errors stay in float64, unless the caller's JAX could not go on computing with them."""
+        return self._dtype if self._description.origin.narrow else None
+
     def _computing(self) -> AbstractContextManager[Any]:
         return self._backend.context_for(self._state, self._state.solution.targets.params)
 
@@ -373,8 +380,9 @@ class Fit:
 
     def _deliver(self, values: Array, dtype: str | None) -> Array:
         origin: Origin = self._description.origin
-        if self._backend.name == "jax":  # such a state has been through a JAX transformation
-            origin = origin_of(values)
+        if self._backend.name == "jax":  # such a state may have been through a transformation
+            narrow, origin = origin.narrow, origin_of(values)
+            origin = origin._replace(narrow=narrow or origin.narrow)
         return _read_only(origin.export(values, dtype))
 
 

@@ -1,0 +1,39 @@
+"""Needs several devices: run it with JAX_NUM_CPU_DEVICES=4."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from numpy.testing import assert_allclose
+
+import gpulsq
+
+jax.config.update("jax_enable_x64", True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis_type"),
+    [((40_000, 3), AxisType.Auto), ((64, 500, 3), AxisType.Explicit)],
+    ids=["rows", "problems"],
+)
+def test_sharded_arrays_are_not_gathered(shape, axis_type):
+    assert jax.device_count() > 1
+    rng = np.random.default_rng(5)
+    design = rng.normal(size=shape)
+    design[..., 2] = design[..., 1] + 1e-5 * design[..., 2]
+    y = design.sum(-1) + rng.normal(size=shape[:-1])
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))
+    sharded = jax.device_put((design, y), NamedSharding(mesh, PartitionSpec("data")))
+    want = gpulsq.fit(design, y)
+
+    compiled = jax.jit(lambda X, y: gpulsq.fit(X, y).params).lower(*sharded).compile()
+    moves = re.findall(
+        r"\[([\d,]*)\]\S* (?:all-gather|all-to-all|collective-permute)", compiled.as_text()
+    )
+    assert all(np.prod([int(n) for n in move.split(",") if n]) < y.size // 20 for move in moves)
+    assert_allclose(compiled(*sharded), want.params, rtol=1e-7)
+    result = gpulsq.fit(*sharded)
+    assert_allclose(result.stderr, want.stderr, rtol=1e-7)
+    assert_allclose(result.predict(sharded[0]), want.predict(design), atol=1e-7)
