@@ -13,6 +13,8 @@ from .inputs.options import HAC, Cluster
 from .libraries import BackendError, backends
 from .results.fit import Fit
 
+__version__ = "0.1.0"
+
 __all__ = [
     "HAC",
     "Accumulator",

@@ -1,6 +1,8 @@
 """`fit` as a scikit-learn estimator."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .fitting.fit import fit
 from .fitting.streaming import Accumulator
-from .inputs.arrays import plain_array
+from .inputs.arrays import InvalidValue, plain_array
 from .libraries import to_host
 from .results.fit import Fit
 
@@ -54,7 +56,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
         """Fit these rows, and forget any earlier ones."""
         X, y = self._training_data(X, y, reset=True)
-        result = fit(X, y, weights=sample_weight, **self._options())
+        with _without_missing_option():
+            result = fit(X, y, weights=sample_weight, **self._options())
         if sample_weight is not None and not result.nobs.reshape(-1)[0]:
             raise ValueError("Every sample weight is zero; at least one must be positive.")
         self._accumulator: Accumulator | None = None
@@ -71,7 +74,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 stacklevel=2,
             )
         accumulator = accumulator or Accumulator(**self._options())
-        self._accumulator = accumulator.update(X, y, sample_weight)
+        with _without_missing_option():
+            self._accumulator = accumulator.update(X, y, sample_weight)
         return self._keep(accumulator.result())
 
     def predict(self, X: Any) -> Any:
@@ -106,6 +110,15 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.result_, self.coef_, self.intercept_ = result, result.coef, result.intercept
         self.rank_ = max(int(result.rank.reshape(-1)[0]) - self.fit_intercept, 0)
         return self
+
+
+@contextmanager
+def _without_missing_option() -> Iterator[None]:
+    try:
+        yield
+    except InvalidValue as error:
+        fault = error.fault.replace('Pass missing="drop" to leave', "Impute it, or leave")
+        raise InvalidValue(error.argument, error.position, fault) from None
 
 
 def _checks(X: Any) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
     """
     given = {name: options.pop(name, None) for name in ("weights", "sigma")}
     options = {"missing": "drop"} | options
-    checked = Options(**options)
+    checked = Options.of(options)
     X = _features(X, y, dim)
     given = {name: _spread(name, value, y, dim) for name, value in given.items()}
     xr.align(

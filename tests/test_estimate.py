@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import exact
 
 import gpulsq
 
@@ -55,3 +56,23 @@ def test_a_constant_target_needs_no_second_look(engine):
     X = np.random.default_rng(0).normal(size=(64, 300, 2))
     result = gpulsq.fit(X, np.zeros((64, 300)), engine=engine)
     assert result.method == "cholesky" and not result.params.any() and not result.rss.any()
+
+
+@pytest.mark.parametrize("counts", [[4000] * 8, [15_000, *[160] * 7], [250_000] * 8])
+def test_repeated_rows_whose_roundings_add_up(engine, counts):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=8)
+        X = np.c_[x, x + 10 ** rng.uniform(-2, -1) * rng.normal(size=8)]
+        y = X.sum(1) + 10 ** rng.uniform(-3.5, -2) * rng.normal(size=8)
+        want = exact(X, y, weights=counts)
+        for chosen in (engine, "auto"):
+            result = gpulsq.fit(np.repeat(X, counts, 0), np.repeat(y, counts), engine=chosen)
+            np.testing.assert_allclose(result.coef, want.params[1:], atol=2e-11)
+            np.testing.assert_allclose(result.rss, want.rss, rtol=1e-8)
+
+
+def test_underflow_does_not_pass_for_a_constant_target(engine):
+    X = np.random.default_rng(0).normal(size=(20, 300, 2))
+    result = gpulsq.fit(X, X @ [1e-200, 2e-200], weights=np.full(300, 1e-130), engine=engine)
+    np.testing.assert_allclose(result.coef[-1], [1e-200, 2e-200], rtol=1e-12)

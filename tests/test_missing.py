@@ -130,3 +130,21 @@ def test_the_design_is_not_copied_for_each_pixel():
         tracemalloc.stop()
     assert fit.engine == "kernel" and peak < Y.nbytes / 2
     assert_drops_its_own_rows(fit, -1, X, Y[:, -1])
+
+
+@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("first_year", [0, 2000])
+def test_a_pixel_seen_in_too_few_seasons_is_flagged(engine, first_year):
+    month = np.arange(240)
+    years = first_year + month / 12
+    X = np.c_[years, np.sin(2 * np.pi * years), np.cos(2 * np.pi * years)]
+    Y = (X @ [0.1, 2, 3])[:, None] + np.random.default_rng(0).normal(size=(240, 20))
+    Y[month % 12 != 0, 1] = Y[month % 6 != 0, 2] = Y[month % 12 > 1, 3] = Y[month % 12 > 2, 4] = (
+        np.nan
+    )
+    with pytest.warns(gpulsq.RankWarning, match="3 of 20"):
+        fit = gpulsq.fit(X, Y, missing="drop", engine=engine)
+    assert fit.rank[:5].tolist() == [4, 2, 3, 3, 4]
+    with pytest.warns(gpulsq.RankWarning):
+        assert gpulsq.fit(X, Y[:, 2], missing="drop", engine=engine).rank == 3
+    assert np.abs(fit.coef).max() < 20 and np.isfinite(fit.stderr[:, 1]).all()

@@ -116,3 +116,12 @@ def test_a_deficient_fit_has_intervals_only_where_the_data_reaches():
     on, off = (np.c_[NEW, NEW[:, 0] - NEW[:, 1] + step] for step in (0, 1e-3))
     assert_allclose(intervals(fit, on), reference_intervals(reference(X, Y[:, 0])), rtol=1e-8)
     assert np.isnan(fit.interval(off)).all()
+
+
+def test_one_point_and_one_label_may_be_scalars():
+    x, labels = np.arange(12.0), np.array(["a", "b"] * 6)
+    y = np.where(labels == "a", 2 * x, -x) + np.cos(x) / 100
+    fit, grouped = gpulsq.fit(x, y), gpulsq.fit_groups(x, y, labels)
+    assert fit.predict(2.0).shape == () and fit.predict(2.0) == fit.predict([2.0])[0]
+    assert fit.interval(np.float64(2))[0] == fit.interval([2.0])[0][0]
+    assert_allclose(grouped.predict([1.0, 3.0], groups="b"), [-1, -3], atol=0.02)

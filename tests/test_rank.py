@@ -102,3 +102,19 @@ def test_a_constant_column_spoils_only_its_own_problem(way, rng, constant):
     assert_array_equal(result.rank, 2 + others)
     assert_array_equal(result.params[others], healthy.params[others])
     assert_allclose(result.params[7], np.insert(exact(X[7, :, 1], y[7]).params, 1, 0), atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["auto", "qr"])
+def test_the_rss_is_that_of_the_coefficients_returned(rng, method):
+    start, length = 1e5 * rng.uniform(1, 2, 500), rng.uniform(0, 5, 500)
+    X = np.c_[start, start + length, length].astype("f4")
+    y = 3 * length + 0.01 * rng.normal(size=500)
+    result = deficient(X, y, method=method)
+    assert_allclose(result.rss, np.sum((result.predict(X) - y) ** 2), rtol=1e-6)
+
+
+def test_a_small_ridge_shares_duplicated_columns_evenly(rng):
+    X = rng.normal(size=(300, 60))
+    X[:, 0] = X[:, 1] = 1e6 * X[:, 0]
+    coef = gpulsq.fit(X, 1e-6 * X[:, 0] + rng.normal(size=300), ridge=1e-3).coef
+    assert_allclose(coef[0], coef[1], rtol=1e-10)

@@ -102,3 +102,30 @@ def test_each_window_predicts_its_own_next_row():
     x, y = line(40)
     forecasts = gpulsq.fit_rolling(x[:-1], y[:-1], 10).predict(x[1:, None, None])
     assert_allclose(forecasts[29], gpulsq.fit(x[20:30], y[20:30]).predict(x[30:31]), rtol=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["array", "kernel"])
+@pytest.mark.parametrize("outlier", [1e12, 1e18])
+def test_an_outlier_just_after_a_gap_leaves_earlier_windows_alone(engine, outlier):
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    y = 2 * x + noise / 100
+    y[50:53], y[53] = np.nan, outlier
+    fit = gpulsq.fit_rolling(x, y, 50, min_rows=10, missing="drop", engine=engine)
+    assert_allclose(fit.stderr[52], gpulsq.fit(x[3:50], y[3:50]).stderr, rtol=1e-8)
+
+
+def test_windows_far_from_their_anchor_are_scanned_again_not_fitted_one_by_one(monkeypatch):
+    time = 1.7e9 + np.arange(2000)
+    y, weights = np.random.default_rng(0).normal(size=2000), np.exp(np.linspace(0, 600, 2000))
+    rows_read, alone = [], gpulsq.core.windows.Windows.alone
+
+    def counted(*arguments):
+        problems = alone(*arguments)
+        rows_read.append(problems.lengths.sum())
+        return problems
+
+    monkeypatch.setattr(gpulsq.core.windows.Windows, "alone", counted)
+    fit = gpulsq.fit_rolling(time, y, None, degree=3, weights=weights)
+    want = gpulsq.fit(time[:1500], y[:1500], degree=3, weights=weights[:1500])
+    assert_allclose(fit.params[1499], want.params, rtol=1e-9)
+    assert sum(rows_read) < 20 * len(time)

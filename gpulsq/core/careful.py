@@ -1,5 +1,7 @@
 """The careful solve: any conditioning, any rank, from double-double sums or from a QR."""
 
+from collections.abc import Callable
+
 from ..libraries import Array, backend_of
 from .design import Basis, to_raw_powers
 from .doubled import Doubled
@@ -51,7 +53,12 @@ def solve_sums(task: Task, summary: Summary) -> Solution:
     eliminated, rss, has_constant = _without_constant(model, eliminated, rounded(left), tolerance)
     finite = is_finite(xp.sum(norms, axis=-1)[:, None] + rounded(sums.squares))
     finite = finite & xp.all(is_finite(basis.shift), axis=-1)[:, None] & is_finite(basis.level)
-    answer = _answer(task, basis, eliminated, norms, to_raw, tolerance, sums.tally, rss)
+
+    def rss_of(internal: Number) -> Array:
+        reached = dot(internal, sums.gram) - sums.cross.mT * 2.0
+        return rounded(sums.squares + total(internal * reached, -1))
+
+    answer = _answer(task, basis, eliminated, norms, to_raw, tolerance, sums.tally, rss, rss_of)
     tss = total_squares(sums, has_constant)
     return in_user_units(
         task, basis, sums.tally, answer._replace(tss=tss, has_constant=has_constant, finite=finite)
@@ -77,7 +84,14 @@ def solve_compressed(task: Task, basis: Basis, block: Compressed) -> Solution:
     left = xp.vecdot(residuals, residuals)
     eliminated, rss, has_constant = _without_constant(model, eliminated, left, tolerance)
     finite = is_finite(xp.sum(norms, axis=-1)[:, None] + rss + outside)
-    answer = _answer(task, basis, eliminated, norms, to_raw, tolerance, tally, rss + outside)
+
+    def rss_of(internal: Array) -> Array:
+        left = targets.mT - internal @ terms.mT
+        return xp.vecdot(left, left) + outside
+
+    answer = _answer(
+        task, basis, eliminated, norms, to_raw, tolerance, tally, rss + outside, rss_of
+    )
     ones = terms[..., :1] / norms[:, None, :1]
     centred = (targets - xp.where(has_constant[:, None, None], ones @ (ones.mT @ targets), 0.0)).mT
     tss = xp.vecdot(centred, centred) + outside
@@ -127,6 +141,8 @@ def _tolerance(task: Task, basis: Basis, gram: Array, norms: Array, floor: float
     if model.intercept:
         magnitude = xp.hypot(magnitude, basis.shift * power_of_two(-exponents.x))
     noise = magnitude * backend.cast(backend.from_host(task.rounding))
+    if task.grain is not None:
+        noise = noise + backend.from_host(task.grain) * power_of_two(-exponents.x)
     if task.ridge is not None:  # a penalty determines the solution whatever the rounding
         noise = xp.where(xp.asarray(task.ridge) > 0, 0.0, noise)
     return tolerance_of(model, gram, norms, noise, floor)
@@ -156,6 +172,7 @@ def _answer(
     tolerance: Tolerance,
     tally: Array,
     rss: Array,
+    rss_of: Callable[[Number], Array],
 ) -> Scaled:
     model, (combinations, pivots, used, internal, _) = task.model, eliminated
     backend, exponents = backend_of(norms), basis.exponents()
@@ -166,16 +183,18 @@ def _answer(
     reciprocal = xp.where(used, 1 / xp.sqrt(rounded(pivots)), 0.0)[..., None]
     factor = plain * reciprocal
 
-    def least_norm() -> tuple[Array, Array]:
+    def least_norm() -> tuple[Array, ...]:
         limit = xp.clip(tolerance(plain), min=unit_roundoff(norms) ** 3)[..., None]
         # Parts of a combination that are themselves below its tolerance are only rounding.
         matters = (xp.abs(plain) * norms[:, None, :] > limit) | (index == index[:, None])
         null = xp.where(dependent[..., None] & matters, plain, 0.0)
         step = least_norm_step(model, null, rounded(internal), exponents.x, norms)
-        return step, factor + null / limit
+        # The combinations vanish only within the rounding of the input, so the step moves the rss.
+        moved = xp.where(xp.any(dependent, axis=-1)[:, None], rss_of(internal + step), rss)
+        return step, factor + null / limit, moved
 
-    step, factor = backend.choose(
-        xp.any(dependent), least_norm, lambda: (xp.zeros_like(rounded(internal)), factor)
+    step, factor, rss = backend.choose(
+        xp.any(dependent), least_norm, lambda: (xp.zeros_like(rounded(internal)), factor, rss)
     )
     internal = internal + step
     raw = dot(concat([internal, where(used[..., None], combinations)], 1), to_raw)

@@ -7,7 +7,8 @@ scaled to a unit diagonal, which lies within a factor of the number of terms of 
 
 from typing import Any
 
-PLAIN_ERROR = 4e-16  # calibrated against mpmath, see tests/test_estimate.py
+# Of a short float64 sum. This and `sum_error` are checked in tests/test_estimate.py.
+PLAIN_ERROR = 4e-16
 EXTENDED_ERROR = 1e-31
 COEF_TOLERANCE = 1e-11
 OTHER_TOLERANCE = 1e-8
@@ -22,12 +23,22 @@ SMALLEST, LARGEST = 1e-140, 1e140
 FAR_FROM_CONSTANT = 1e6
 
 
+def sum_error(run: Any) -> Any:
+    """With `run` terms added one after another: repeated values all round the same way."""
+    return PLAIN_ERROR + 1.2e-17 * run
+
+
 def in_range(squared_norm: Any) -> Any:
     return (squared_norm > SMALLEST) & (squared_norm < LARGEST)
 
 
 def is_finite(value: Any) -> Any:
     return value * 0.0 == 0.0
+
+
+def is_constant(products: Any, mass: Any) -> Any:
+    """From the absolute sum of a shifted target's products, which tiny weights could underflow."""
+    return (products == 0.0) & (mass > 1e-6)
 
 
 def has_enough_rows(usable: Any, present: Any, min_rows: Any, capped: Any) -> Any:
@@ -70,10 +81,11 @@ def rss_stands(error: Any, size: Any, rss: Any, tolerance: Any) -> Any:
     return error * size * size < tolerance * rss
 
 
-def parameter_keeps_digits(response: Any, size: Any, parameter: Any) -> Any:
+def parameter_keeps_digits(error: Any, response: Any, size: Any, parameter: Any) -> Any:
     """`response` is how far an error in the scaled sums moves this raw parameter."""
-    return PLAIN_ERROR * response * size < LAST_DIGITS * abs(parameter)
+    return error * response * size < LAST_DIGITS * abs(parameter)
 
 
-def errors_keep_digits(kappa: Any, size: Any, rss: Any) -> Any:
-    return (PLAIN_ERROR * kappa < LAST_DIGITS) & rss_stands(PLAIN_ERROR, size, rss, LAST_DIGITS)
+def errors_keep_digits(error: Any, kappa: Any, size: Any, rss: Any) -> Any:
+    """A standard error is a square root, which halves these errors."""
+    return (error * kappa < 2 * LAST_DIGITS) & rss_stands(error, size, rss, 2 * LAST_DIGITS)

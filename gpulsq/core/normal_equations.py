@@ -138,7 +138,8 @@ def attempt(task: Task, summary: Summary) -> Solution:
         stands = _factor_stands(task, factored)[:, None] & estimate.in_range(sums.squares)
     finite = estimate.is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares)
     if not xp.all(stands):  # a constant target has nothing to get wrong
-        constant = xp.sum(xp.abs(sums.cross), axis=1) + sums.squares == 0
+        products = xp.sum(xp.abs(sums.cross), axis=1) + sums.squares
+        constant = estimate.is_constant(products, sums.gram[:, :1, 0])
         stands = stands | (constant & _factor_stands(task, factored)[:, None])
     status = xp.astype(~stands, xp.int8) * REDO
     answer = Scaled(internal, raw, factored.factor, rss, tss, factored.has_constant, finite, status)
@@ -150,7 +151,7 @@ def _factor_stands(task: Task, factored: Factored) -> Array:
     if task.method != "auto":
         return factored.sound & estimate.factor_suffices(kappa, rounding)
     return factored.sound & estimate.factor_stands(
-        estimate.PLAIN_ERROR, kappa, rounding, task.model.degree
+        estimate.sum_error(task.run), kappa, rounding, task.model.degree
     )
 
 
@@ -165,8 +166,9 @@ def _meets_promise(
     tss: Array,
     saturated: Array,
 ) -> Array:
-    model, error = task.model, estimate.PLAIN_ERROR
-    xp = backend_of(rss).xp
+    model, xp = task.model, backend_of(rss).xp
+    usable = sums.tally[:, USABLE, None]
+    error = estimate.sum_error(xp.where(usable < task.run, usable, float(task.run)))
     norms, kappa = factored.norms[:, None, :], factored.kappa[:, None]
     scaled = internal * norms
     size = xp.sqrt(sums.squares) + xp.sqrt(xp.vecdot(scaled, scaled))
@@ -181,9 +183,11 @@ def _meets_promise(
         if basis.spread is not None:  # such sums are in double-double, so use all of them
             return xp.zeros_like(stands)
         params = xp.concat([raw[..., :1] + basis.level[..., None], raw[..., 1:]], axis=-1)
-        accurate = estimate.parameter_keeps_digits(response, size[..., None], params)
+        accurate = estimate.parameter_keeps_digits(
+            error[..., None], response, size[..., None], params
+        )
         stands = stands & xp.all(accurate[..., model.first :], axis=-1)
-        return stands & estimate.errors_keep_digits(kappa, size, rss)
+        return stands & estimate.errors_keep_digits(error, kappa, size, rss)
     raw_norms = norms[..., 1:]
     if model.degree > 1:
         raw_norms = raw_norms @ magnitudes[:, 1:, 1:].mT

@@ -12,13 +12,18 @@ from .numbers import (
     reshape,
     rounded,
     total,
-    unit_roundoff,
 )
 
-RUN = 2048  # rows that one matrix product adds up; the runs are then added pairwise
-SINGLE_PRECISION_RUN = 128
-SLICE_BITS = 21  # two slices and a run fit a float64 exactly: 2 * 21 + 11 bits
+# The rows that one matrix product adds up; these runs are then added pairwise.
+RUN, EXACT_RUN = 128, 2048
+WIDE = 162  # columns from which a product needs more rows to be efficient
+LIBRARY_RUN = 384  # within a long product, BLAS adds about this many rows at a time
+SLICE_BITS = 21  # two slices and an exact run fit a float64 exactly: 2 * 21 + 11 bits
 SLICES = 4
+
+
+def longest_sum(columns: int) -> int:
+    return RUN if columns < WIDE else LIBRARY_RUN
 
 
 def inner_products(left: Number, right: Number) -> Number:
@@ -26,9 +31,9 @@ def inner_products(left: Number, right: Number) -> Number:
     *batch, rows, columns = left.shape
     extended = isinstance(left, Doubled)
     product = _exact_product if extended else _plain_product
-    run = RUN
-    if not extended:
-        run = max(RUN if unit_roundoff(left) < 1e-10 else SINGLE_PRECISION_RUN, 16 * columns)
+    run = EXACT_RUN if extended else RUN
+    if not extended and left is right and columns >= WIDE:
+        run = 16 * columns
     if rows <= run:
         return product(left, right)
 

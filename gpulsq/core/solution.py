@@ -34,7 +34,9 @@ class Task:
     min_rows: int
     capped: bool  # whether complete data is solved even with fewer than `min_rows` rows
     method: str
+    run: int = 0  # the most rows that the engine adds one after another
     last_digits: bool = False  # whether each parameter and standard error needs 13 digits
+    grain: np.ndarray | None = None  # absolute noise in each feature, beside its rounding
 
 
 class Designs(NamedTuple):

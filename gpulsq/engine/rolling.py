@@ -1,12 +1,15 @@
 """Solve every window of some groups, at a cost per row that does not grow with the window."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from ..core import reduce
 from ..core.careful import solve_sums
 from ..core.design import Basis
 from ..core.normal_equations import attempt
-from ..core.numbers import Number, assign, concat, ragged_range, slices, take
+from ..core.numbers import Number, assign, concat, copied, ragged_range, slices, take
 from ..core.problems import Positions, Problems
 from ..core.solution import REDO, Solution
 from ..core.summary import Summary, pack_sums, shifted_well
@@ -57,15 +60,41 @@ def _worth_a_scan(windows: Windows, members: Members) -> bool:
     return len(members[0]) * windows.window > windows.runs.lengths.sum()
 
 
-def _careful(solver: Solver, windows: Windows, members: Members) -> Solution:
-    if solver.task.method not in ("auto", "extended") or not _worth_a_scan(windows, members):
+def _careful(solver: Solver, windows: Windows, members: Members, again: bool = True) -> Solution:
+    if (
+        solver.task.method not in ("auto", "extended")
+        or not again
+        or not _worth_a_scan(windows, members)
+    ):
         return solver.careful(windows.alone(*members))
     solver.used("extended")
-    solution = _by_scan(solver, _carried(solver, scaled(windows), True), members, extended=True)
+    surveyed = windows.basis.spread is not None
+    windows = windows if surveyed else scaled(windows)
+    solution = _by_scan(solver, _carried(solver, windows, True), members, extended=True)
     if (failed := solver.failures(solution)) is None:
         return solution
     left = np.flatnonzero(failed)
-    return assign(solution, left, solver.careful(windows.alone(*(m[left] for m in members))))
+    rest, helped = (members[0][left], members[1][left]), len(left) < 0.9 * len(failed)
+    if again := helped or not surveyed:
+        windows = _anchored_among(solver, windows, rest)
+    return assign(solution, left, _careful(solver, windows, rest, again))
+
+
+def _anchored_among(solver: Solver, windows: Windows, members: Members) -> Windows:
+    """The windows with, for each block that has some of `members`, the basis of its middle one."""
+    runs = windows.runs
+    block = (np.cumsum(windows.place == 0) - 1)[runs.sets]
+    keys = block * runs.designs_per_set + runs.ids % runs.designs_per_set
+    by_key = np.argsort(keys[members[0]], kind="stable")
+    found, first, counts = np.unique(
+        keys[members[0]][by_key], return_index=True, return_counts=True
+    )
+    middle = by_key[first + counts // 2]
+    survey = partial(reduce.surveyed_basis, solver.backend, solver.model)
+    bases = solver.by_bundle(survey, windows.alone(members[0][middle], members[1][middle]))
+    moved = np.flatnonzero(np.isin(keys, found))
+    bases = take(bases, np.searchsorted(found, keys[moved]))
+    return replace(windows, basis=assign(copied(windows.basis), moved, bases))
 
 
 def _carried(solver: Solver, windows: Windows, extended: bool) -> Windows:

@@ -9,6 +9,7 @@ import numpy as np
 from ..core import reduce
 from ..core.careful import solve_compressed, solve_sums
 from ..core.estimate import LAST_DIGITS_ROWS
+from ..core.grain import grain_of, within_grain
 from ..core.normal_equations import attempt
 from ..core.numbers import assign, concat, copied, each, slices, take
 from ..core.patches import join_targets, patched
@@ -36,6 +37,8 @@ class Solver(Reader):
     def __init__(self, task: Task, choice: Choice, refuse: Callable[[], None]) -> None:
         super().__init__(task.model, choice)
         self.task = task
+        if self.kernels is not None:  # which may leave some sums to the array engine
+            self.task = replace(task, run=max(task.run, self.kernels.longest_sum(self.model)))
         self.method = "cholesky" if task.method == "auto" else task.method
         self._refuse: Callable[[], None] | None = refuse
 
@@ -111,7 +114,9 @@ class Solver(Reader):
         """Right for any conditioning and rank, or as far as a forced method allows."""
         backend, model, method = self.backend, self.model, self.task.method
         if method == "auto":
-            method = "extended" if model.size <= EXTENDED_TERMS[self.choice.engine] + 1 else "qr"
+            # A small ridge on dependent columns is where QR errs most.
+            engine = self.choice.engine if self.task.ridge is None else "kernel"
+            method = "extended" if model.size <= EXTENDED_TERMS[engine] + 1 else "qr"
         self.used(method)
 
         def solve(bundle: Problems) -> Solution:
@@ -149,8 +154,27 @@ class Solver(Reader):
 
     def _solve_piece(self, problems: Problems) -> Solution:
         if self.task.method in ("qr", "extended"):
-            return self.careful(problems)
-        return self._redo(problems, self._attempt(problems), self._second_attempt)
+            solution = self.careful(problems)
+        else:
+            solution = self._redo(problems, self._attempt(problems), self._second_attempt)
+        data = problems.data
+        gaps = data.drop and problems.start is None and data.y.shape[0] == 1
+        if (
+            gaps
+            and self.task.ridge is None
+            and self.backend.xp.min(solution.designs.nobs) < problems.longest
+        ):
+            solution = self._without_noise(problems, solution)
+        return solution
+
+    def _without_noise(self, problems: Problems, solution: Solution) -> Solution:
+        grain = grain_of(problems.data)
+        if not len(suspects := within_grain(self.model, solution, grain)):
+            return solution
+        solver = Solver(replace(self.task, grain=grain), self.choice, self.refuse)
+        patch = solver.careful(problems.select(suspects))
+        self.used(solver.method)
+        return patch if len(suspects) == problems.count else assign(solution, suspects, patch)
 
     def _attempt(self, problems: Problems, extended: bool = False) -> Solution:
         """The fused kernels where they suit; otherwise sums, and a solve on arrays."""

@@ -119,7 +119,7 @@ def _corrected(task: Task, rows: Rows, basis: Basis, factored: Factored, sums: S
 
 def _stands(task: Task, factored: Factored, sums: Sums) -> Array:
     stands = factored.sound & estimate.factor_stands(
-        estimate.PLAIN_ERROR, factored.kappa, factored.rounding, task.model.degree
+        estimate.sum_error(task.run), factored.kappa, factored.rounding, task.model.degree
     )
     if factored.kappa.dtype == jnp.float32:
         inflation = jnp.sum(factored.factor**2, axis=-2) * factored.norms**2

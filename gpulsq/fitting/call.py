@@ -12,6 +12,7 @@ from ..core.data import rounding_of
 from ..core.estimate import LAST_DIGITS_PARAMETERS
 from ..core.numbers import each
 from ..core.problems import Problems
+from ..core.products import longest_sum
 from ..core.solution import Solution, Task
 from ..engine import second_pass
 from ..engine.choice import choose
@@ -47,14 +48,13 @@ def task_of(
     inputs: Inputs,
     min_rows: int | None = None,
     capped: bool = True,
-    single_set: bool = False,
 ) -> Task:
     """`min_rows` is the caller's default, if that is not the number of parameters."""
     data = inputs.data
     model = options.model(data.features)
     parameters = model.size - model.first
     default = min_rows or (parameters if options.penalty is None else 1)
-    single = (capped or single_set) and data.y.shape[0] == data.y.shape[2] == 1
+    single = capped and data.y.shape[0] == data.y.shape[2] == 1
     return Task(
         model,
         rounding_of(data.x),
@@ -62,6 +62,7 @@ def task_of(
         min_rows=int(options.min_rows or default),
         capped=capped and options.min_rows is None,
         method=options.method,
+        run=longest_sum(model.size),
         last_digits=single and parameters <= LAST_DIGITS_PARAMETERS,
     )
 

@@ -46,7 +46,15 @@ def _rank_message(model: Model, solution: Solution, fit: Fit) -> str:
         else f"{deficient.sum():,} of {deficient.size:,} problems are"
     )
     fix = "Drop the dependent columns, or pass ridge=."
-    if constant:
+    if (rows := int(to_host(example.nobs)[0])) < len(fit.names):
+        causes, more = (
+            [f"{rows} rows cannot determine {len(fit.names)} parameters", *causes[:1]],
+            "",
+        )
+        fix = "Use more rows or fewer terms, or pass ridge=."
+        if fit.shape == (model.features,):
+            fix += " For one fit along each row of X and y, pass X[..., None]."
+    elif constant:
         fix = "If X has a constant column of its own, pass intercept=False; else drop the column."
     return (
         f"{subject} rank deficient: {'; '.join(causes)}{more}. The solution of least norm is "

@@ -1,5 +1,6 @@
 """`fit_groups` and `fit_rolling`: problems that are runs of rows in one table."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,7 @@ def fit_groups(
         grouping = _grouping(groups, settings, inputs, solver)
         count = len(grouping.start)
         if count == 1:
-            solver.task = task_of(settings, inputs, capped=False, single_set=True)
+            solver.task = replace(solver.task, last_digits=task_of(settings, inputs).last_digits)
         problems = Problems(
             inputs.data, targets_differ(inputs), grouping.start, grouping.stop, grouping.order
         )

@@ -30,7 +30,7 @@ class Accumulator:
     def __init__(self, **options: Any) -> None:
         for name in {"weights", "sigma"} & options.keys():
             raise TypeError(f"{name} belong to rows: pass them to update(), with each chunk.")
-        self._options = Options(**options)
+        self._options = Options.of(options)
         self._options.refuse_second_pass("Accumulator", "and a stream cannot go back")
         if self._options.method == "qr":
             raise ValueError(

@@ -12,8 +12,8 @@ from ..libraries import NUMPY, Array, backend_of, imported
 from ..libraries.origin import is_tensor, view_of_tensor
 
 ENCODING_HINT = (
-    "Encode it as numbers first, for example with pandas.get_dummies(..., drop_first=True) or a "
-    "formulaic model matrix; or pass it as the labels of fit_groups."
+    "Parse numbers and dates first. Encode categories, for example with pandas.get_dummies(..., "
+    "drop_first=True) or a formulaic model matrix, or pass them as the labels of fit_groups."
 )
 
 
@@ -32,6 +32,10 @@ class InvalidValue(ValueError):
 def array_of(value: Any, argument: str) -> Array:
     if type(value) is np.ndarray and value.dtype.kind == "f":
         return value
+    if isinstance(value, str):
+        raise TypeError(f"{argument} takes values, not text or a name: pass frame[{value!r}].")
+    if isinstance(value, dict):
+        raise TypeError(f"{argument} is a dict. Make a data frame of it.")
     array = plain_array(value, argument)
     dtype = backend_of(array).numpy_dtype(array)
     if dtype.kind == "O":

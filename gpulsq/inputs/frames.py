@@ -10,6 +10,17 @@ from ..libraries import imported
 from .arrays import ENCODING_HINT, array_of, with_gaps
 
 LIBRARIES = ("pandas", "polars", "pyarrow", "cudf", "modin", "formulaic")
+BUFFER_DTYPES = (
+    "Float64",
+    "Float32",
+    "Int64",
+    "Int32",
+    "Int16",
+    "Int8",
+    "UInt32",
+    "UInt16",
+    "UInt8",
+)
 
 
 class Frame(NamedTuple):
@@ -42,6 +53,19 @@ class Column(Deferred):
         values = values_of(self.series[rows.ravel()], self.label).reshape(*rows.shape, 1)
         copies = 1 if isinstance(index[0], slice) else len(index[0])
         return np.broadcast_to(values, (max(copies, len(rows)), *values.shape[1:]))
+
+
+def part_of(series: Any, label: str) -> Any:
+    """A view of a series that is one plain buffer; any other is left to be converted in pieces."""
+    native = series.to_native()
+    if isinstance(getattr(native, "dtype", None), np.dtype):  # pandas, on NumPy
+        plain = native.dtype.kind in "fiubmM"
+    else:
+        chunks = (
+            native.n_chunks() if hasattr(native, "n_chunks") else getattr(native, "num_chunks", 0)
+        )
+        plain = chunks == 1 and not series.null_count() and str(series.dtype) in BUFFER_DTYPES
+    return np.asarray(native)[None, :, None] if plain else Column(series, label)
 
 
 def frame_of(value: Any, argument: str) -> Frame | None:

@@ -65,9 +65,8 @@ class Options:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Options":
         for name in given.keys() - cls.__annotations__:
-            raise TypeError(
-                f"Unknown option {name!r}. Choose from {', '.join(cls.__annotations__)}."
-            )
+            known = ", ".join(["weights", "sigma", *cls.__annotations__])
+            raise TypeError(f"Unknown option {name!r}. Choose from those of fit: {known}.")
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -104,7 +103,8 @@ class Options:
 
 def require_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:
     if type(value) is not int and (type(value) is bool or not isinstance(value, numbers.Integral)):
-        raise ValueError(f"{name} must be an integer, not {value!r}.")
+        hint = f" Under jax.jit, pass static_argnames={name!r}." * any_traced(value)
+        raise ValueError(f"{name} must be an integer, not {value!r}.{hint}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
     if int(value) > most:

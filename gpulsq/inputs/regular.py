@@ -10,7 +10,7 @@ from ..core.numbers import rounded
 from ..libraries import NUMPY, Array, backend_of
 from ..libraries.origin import Origin, origin_of
 from .arrays import array_of
-from .frames import Column, frame_of, label_of, require_same_index, values_of
+from .frames import frame_of, label_of, part_of, require_same_index, values_of
 from .shapes import Shape, split_x, targets_of, weight_layout
 
 
@@ -31,7 +31,7 @@ class Features(NamedTuple):
             parts = tuple(self.parts[self.names.index(name)] for name in names)
             return self._replace(parts=parts, shape=(self.shape[0], count), names=names)
         if split_x(self.shape)[2] != count:
-            hint = " For one row, pass X[None, :]." * (self.shape == (count,))
+            hint = " For one row, pass X[None, :] or frame.iloc[[row]]." * (self.shape == (count,))
             raise ValueError(f"X has shape {self.shape}, but {of} has {count} features.{hint}")
         return self
 
@@ -64,7 +64,7 @@ def features_of(X: Any) -> Features:
         return Features((part,), array.shape, names and tuple(names))
     rows = len(frame.columns[0]) if frame.columns else 0
     parts = tuple(
-        Column(series, label_of("X", name))
+        part_of(series, label_of("X", name))
         for series, name in zip(frame.columns, frame.names, strict=True)
     )
     names = None if None in frame.names else tuple(map(str, frame.names))
@@ -94,6 +94,8 @@ def inputs_of(
 ) -> Inputs:
     if weights is not None and sigma is not None:
         raise ValueError("Pass weights or sigma, not both: sigma already sets the weights.")
+    if X is None or y is None:
+        raise TypeError(f"{'X' if X is None else 'y'} is None; it must be an array or a frame.")
     features = features_of(X)
     targets, target_names, y_labels = whole_array(y, "y")
     batch, rows, columns = split_x(features.shape)

@@ -19,15 +19,14 @@ def targets_of(x: Shape, y: Shape) -> Shape:
     if len(x) > 1 and y[: len(batch) + 1] == (*batch, features):
         fix = "X seems to have its features along the rows: pass X.T, or swap its last two axes."
     elif y and y[-1] == rows:
-        fix = "Rows come before targets in y: pass y.T, or move its last axis forward."
+        fix = "Rows come before targets in y: pass "
+        fix += "y.T." if len(y) == 2 else f"numpy.moveaxis(y, -1, {len(batch)})."
     elif batch:
         fix = "For a batch, y has the batch axes of X and then one entry for each row."
     else:
         fix = "X and y need the same number of rows."
-    expected = ", ".join(map(str, (*batch, rows)))
-    raise ValueError(
-        f"X has shape {x}, so y must start with ({expected}), but has shape {y}. {fix}"
-    )
+    expected = ", ".join(map(str, (*batch, rows, "...")))
+    raise ValueError(f"X has shape {x}, so y needs shape ({expected}), but has shape {y}. {fix}")
 
 
 def weight_layout(argument: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> Shape:

@@ -11,13 +11,14 @@ import numpy as np
 from ..core import estimate
 from ..core.data import Data, numbers_of
 from ..core.doubled import Doubled
+from ..core.products import LIBRARY_RUN
 from ..core.solution import Designs, Solution, Targets, Task
 from ..libraries import NUMPY
 from . import scalar
 from .scalar import INTERNAL, INVERSE, POWERS, RAW, SPREAD, SQUARES, Shape
 
 MAX_TERMS = 14  # beyond this, NumPy's linear algebra is quicker
-MAX_ROWS = 1 << 15  # one matrix product adds them all
+MAX_ROWS = 1 << 14  # one matrix product adds them all
 
 
 def fit(task: Task, data: Data) -> Solution | None:
@@ -61,14 +62,14 @@ def fit(task: Task, data: Data) -> Solution | None:
 def _solve(
     task: Task, shape: Shape, sums: list[float], means: list[float], usable: int, log_weight: float
 ) -> Solution | None:
-    size, error, ridge = shape.size, estimate.PLAIN_ERROR, task.ridge
+    size, error, ridge = shape.size, estimate.sum_error(min(usable, LIBRARY_RUN)), task.ridge
     at, work = scalar.row_start(size), [0.0] * scalar.work_size(size)
     design = scalar.solve_design(shape, sums, means, task.rounding.tolist(), ridge, error, work)
     status, residual, total = scalar.solve_target(
         shape, sums, at, design, means[-1], usable, usable, task.min_rows, ridge, error, work
     )
     owes_digits = task.last_digits and shape.judged and usable <= estimate.LAST_DIGITS_ROWS
-    if status or (owes_digits and not _keeps_last_digits(shape, work, sums[-1], residual)):
+    if status or (owes_digits and not _keeps_last_digits(shape, work, error, sums[-1], residual)):
         return None
     stored = np.array([[*work[INTERNAL * size :], *means, usable, log_weight, residual, total]])
     factor, shift = (INVERSE - INTERNAL) * size, (INVERSE - INTERNAL) * size + at
@@ -93,7 +94,9 @@ def _solve(
     return Solution(designs, targets)
 
 
-def _keeps_last_digits(shape: Shape, work: list[float], squares: float, residual: float) -> bool:
+def _keeps_last_digits(
+    shape: Shape, work: list[float], error: float, squares: float, residual: float
+) -> bool:
     size, links = shape.size, shape.links
     kappa = internal = 0.0
     for term in range(size):
@@ -104,8 +107,8 @@ def _keeps_last_digits(shape: Shape, work: list[float], squares: float, residual
         term, part, rest, count = links[at : at + 4]
         spread = math.sqrt(kappa * work[SPREAD * size + term])
         response[part] += abs(work[POWERS * size + rest]) * count * spread
-    return estimate.errors_keep_digits(kappa, magnitude, residual * residual) and all(
-        estimate.parameter_keeps_digits(response[term], magnitude, work[RAW * size + term])
+    return estimate.errors_keep_digits(error, kappa, magnitude, residual * residual) and all(
+        estimate.parameter_keeps_digits(error, response[term], magnitude, work[RAW * size + term])
         for term in range(shape.first, size)
     )
 

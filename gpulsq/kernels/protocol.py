@@ -23,6 +23,9 @@ class Kernels(Protocol):
     def refusal(self, model: Model) -> str | None:
         """Why these kernels cannot sum such a model, or None if they can."""
 
+    def longest_sum(self, model: Model) -> int:
+        """The most values that are added one after another, for the error estimate."""
+
     def is_loaded(self, data: Data) -> bool: ...
 
     def load(self, data: Data) -> Data:

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from ..core.estimate import (
     FAR_FROM_CONSTANT,
     OTHER_TOLERANCE,
-    PLAIN_ERROR,
     coef_stands,
     factor_stands,
     factor_suffices,
     has_enough_rows,
     in_range,
+    is_constant,
     is_finite,
     rounding_share,
     rss_stands,
@@ -48,6 +48,7 @@ class Shape(NamedTuple):
     feature: Any
     linear: Any
     links: Any  # flattened
+    extended: bool = False  # whether the values are double-double
 
 
 def shape_of(task: Task) -> Shape:
@@ -287,8 +288,8 @@ def solve_target(
     along = sums[at] * sums[0] if shape.first == 0 else sums[at] / sqrt(sums[0])
     tss = squares - where(has_constant, along * along, 0.0)
 
-    internal_norm = work[INTERNAL * size] * work[INTERNAL * size] * work[SQUARES * size]
-    coef_norm, anything = 0.0, abs(sums[at])
+    constant_norm = work[INTERNAL * size] * work[INTERNAL * size] * work[SQUARES * size]
+    internal_norm, coef_norm, anything = constant_norm, 0.0, abs(sums[at])
     for term in range(1, size):
         internal, raw = work[INTERNAL * size + term], work[RAW * size + term]
         internal_norm = internal_norm + internal * internal * work[SQUARES * size + term]
@@ -301,9 +302,15 @@ def solve_target(
     if shape.judged:
         magnitude = sqrt(squares) + sqrt(internal_norm)
         accurate = accurate & coef_stands(error, gain, magnitude, coef_norm, tss)
-        if error == PLAIN_ERROR:  # in double-double the rss is as good as any solver's
-            accurate = accurate & (rss_stands(error, magnitude, rss, OTHER_TOLERANCE) | saturated)
-    status = where(stands & (accurate | (anything + squares == 0.0)), 0.0 * usable, REDO)
+        resolved = rss_stands(error, magnitude, rss, OTHER_TOLERANCE) | saturated
+        if shape.extended:  # then even an exact fit is as good as any solver's, if well shifted
+            resolved = resolved | (squares + constant_norm < tss * 1e3)
+        accurate = accurate & resolved
+    status = where(
+        stands & (accurate | is_constant(anything + squares, work[SQUARES * size])),
+        0.0 * usable,
+        REDO,
+    )
 
     enough = has_enough_rows(usable, present, min_rows, shape.capped)
     status = where(is_finite(trace + squares), where(enough, status, TOO_FEW_ROWS), NOT_FINITE)

@@ -1,6 +1,8 @@
 """The rows passed to `predict` or `interval`, matched with a fit's features and problems."""
 
+import datetime
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,12 @@ from . import inference
 from .prediction import Evaluate, at_rows, terms_at
 from .state import Description, Solved
 
+SCALARS = (numbers.Number, str, datetime.date, datetime.timedelta)
+
+
+def _is_scalar(value: Any) -> bool:
+    return getattr(value, "shape", None) == () or isinstance(value, SCALARS)
+
 
 class NewRows:
     def __init__(
@@ -26,6 +34,9 @@ class NewRows:
     ) -> None:
         self.description, self.solved, self.batch = description, solved, batch
         self.backend = backend_of(solved.designs.nobs)
+        self.is_scalar = _is_scalar(X) and description.model.features == 1
+        if self.is_scalar:
+            X = X[None] if hasattr(X, "shape") else [X]
         features = features_of(X).named(
             description.feature_names, description.model.features, "the fit"
         )
@@ -43,6 +54,7 @@ class NewRows:
                 raise ValueError("groups= is only for the result of fit_groups.")
             self.groups, self.batch = np.zeros(0, int), ()
         if description.groups is not None and groups is not None and self.rows:
+            groups = [groups] * self.rows if _is_scalar(groups) else groups
             wanted = grouping_of(groups, "groups", self.rows, {"X": features.row_labels}, None)
             known = positions_of(wanted, description.groups.values, description.groups.names)
             self.groups = known[wanted.codes(self.rows)]
@@ -91,9 +103,8 @@ class NewRows:
         return xp.hypot(self.evaluate(of_mean), self.evaluate(of_noise) * relative)
 
     def export(self, values: Array) -> Array:
-        values = self.backend.xp.reshape(
-            values, (*self.batch, self.rows, *self.description.targets)
-        )
+        rows = () if self.is_scalar else (self.rows,)
+        values = self.backend.xp.reshape(values, (*self.batch, *rows, *self.description.targets))
         return self.origin.export(values, "float32" if self.description.single_precision else None)
 
     def _relative_noise(self, weights: Any, sigma: Any) -> Any:

@@ -77,7 +77,7 @@ def plot(
             legend |= named
     if not one_feature:
         middle = np.mean(top.get_xlim())
-        legend[top.axline((middle, middle), slope=1, color="0.2", linewidth=1)] = "exact fit"
+        legend[top.axline((middle, middle), slope=1, color="0.2", linewidth=1)] = "y = fitted"
     bottom.axhline(0, color="0.2", linewidth=0.8)
     if one_feature and rows.is_dated:
         bottom.xaxis.set_major_formatter(dates.ConciseDateFormatter(top.xaxis.get_major_locator()))

@@ -5,6 +5,7 @@ import numpy as np
 from .lanes import LANES
 
 TILE_ROWS = 64
+TILES_PER_SUM = 16
 TILE_STRIDE = TILE_ROWS + 1  # keeps the columns of a tile out of each other's cache sets
 
 # One array of the data. Strides are in bytes.

@@ -22,12 +22,12 @@ from ..scalar import row_start, work_size
 from . import kernels, tiles
 from .blocks import blocks_of
 from .columns import dtype_code
-from .job import FEATURES, INTEGER_SCRATCH, JOB, TILE_ROWS, TILE_STRIDE
+from .job import FEATURES, INTEGER_SCRATCH, JOB, TILE_ROWS, TILE_STRIDE, TILES_PER_SUM
 from .lanes import LANES
 
 MAX_TERMS = 160  # beyond this, BLAS on shifted blocks is as fast
 MAX_CHUNK = 24  # targets that share one tile
-MAX_LANE_ROWS = 256 * TILE_ROWS  # bounds the length of a sequential sum, and so its error
+MAX_LANE_ROWS = TILES_PER_SUM**2 * TILE_ROWS
 TURN_PRODUCTS = 1 << 24  # a thread's turn: about a millisecond
 
 
@@ -36,6 +36,9 @@ class CpuKernels:
 
     def refusal(self, model: Model) -> str | None:
         return None if model.size <= MAX_TERMS + 1 else f"they take at most {MAX_TERMS} terms"
+
+    def longest_sum(self, model: Model) -> int:
+        return TILE_ROWS + 2 * TILES_PER_SUM
 
     def is_loaded(self, data: Data) -> bool:
         return data.is_on(NUMPY)
@@ -70,7 +73,7 @@ class CpuKernels:
         rows = int(lengths.mean())
         if problems.longest > 2 * rows:  # lanes wait for the longest among them
             launch.set(schedule=np.argsort(~length_classes(lengths), kind="stable"))
-        launch.solve_into(task, solution)
+        launch.solve_into(task, solution, min(problems.longest, self.longest_sum(model)))
         launch.run(kernels.fit_kernel, problems.count * launch.chunks, rows + model.size)
         return solution
 
@@ -86,7 +89,7 @@ class CpuKernels:
             carry = np.stack([carry.high, carry.low], axis=-1)
         launch.set(head=windows.head, window=windows.window, carry=carry)
         launch.set(only_failed=failed is not None, **_basis_fields(windows.basis))
-        launch.solve_into(task, solution)
+        launch.solve_into(task, solution, min(windows.window, self.run_length(model) + TILE_ROWS))
         launch.run(kernels.windows_kernel, runs.count, runs.longest * (8 + model.size))
         return solution
 
@@ -141,14 +144,14 @@ class _Launch:
                 value = self.held[-1].ctypes.data
             self.job[name] = value or 0
 
-    def solve_into(self, task: Task, solution: Solution) -> None:
+    def solve_into(self, task: Task, solution: Solution, run: int) -> None:
         model, (designs, targets) = task.model, solution
         self.use(kernels.solve_and_store)
         self.set(
             penalised=task.ridge is not None, capped=task.capped, judged=task.method == "auto",
             link_count=len(model.links), links=model.links, linear=model.linear,
             rounding=task.rounding, ridge=task.ridge, min_rows=task.min_rows,
-            error=estimate.EXTENDED_ERROR if self.extended else estimate.PLAIN_ERROR,
+            error=estimate.EXTENDED_ERROR if self.extended else estimate.sum_error(run),
             out_shift=designs.shift, factor=designs.factor, nobs=designs.nobs,
             log_weight=designs.log_weight, has_constant=designs.has_constant,
             params=targets.params, internal=targets.internal, out_level=targets.level,

@@ -46,6 +46,7 @@ from .job import (
     TICKS,
     TILE_ROWS,
     TILE_STRIDE,
+    TILES_PER_SUM,
     USABLE,
 )
 from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
@@ -67,7 +68,7 @@ def shape_in(job: Any) -> Shape:
         job.features, job.size, job.first, job.degree,
         job.penalised != 0, job.capped != 0, job.judged != 0, job.link_count,
         integers_at(job.parent), integers_at(job.feature),
-        integers_at(job.linear), integers_at(job.links),
+        integers_at(job.linear), integers_at(job.links), job.parts_per_value == 2,
     )  # fmt: skip
 
 
@@ -365,4 +366,17 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
             fields = advance(integers_at(job.blocks), block * BLOCK_FIELDS)
             add_block(memory, fields, count, sums, ahead + block * job.by_block, job.by_row)
         ahead += job.by_tile
+        if (
+            first // TILE_ROWS + 1
+        ) % TILES_PER_SUM == 0 or TILES_PER_SUM * TILE_ROWS < rows <= first + count:
+            # A second level keeps every sequential sum short.
+            earlier, last = advance(memory, job.at_running), first + count == rows
+            for index in range(job.sums_size):
+                total = (
+                    sums[index] + earlier[index]
+                    if first >= TILES_PER_SUM * TILE_ROWS
+                    else sums[index]
+                )
+                earlier[index] = total
+                sums[index] = total if last else total * 0.0
     return 0

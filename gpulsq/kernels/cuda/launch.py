@@ -11,6 +11,7 @@ import numpy as np
 from ...core.data import Data
 from ...core.design import Basis
 from ...core.doubled import Doubled
+from ...core.estimate import sum_error
 from ...core.model import Model
 from ...core.numbers import Number, concat, fold, reshape, slices, take
 from ...core.problems import Problems
@@ -49,6 +50,11 @@ class CudaKernels:
             return f"on this GPU they take at most {plan.MAX_TERMS} terms at degree {model.degree}"
         return None
 
+    def longest_sum(self, model: Model) -> int:
+        """The matrix instruction adds four rows of a piece at a time."""
+        by_rows = model.size > plan.REGISTER_TERMS and not plan.current_card().has_matrix
+        return plan.TILE_ROWS if by_rows else plan.LANE_ROWS
+
     def is_loaded(self, data: Data) -> bool:
         return loading.is_loaded(data)
 
@@ -82,7 +88,8 @@ class CudaKernels:
             source = loading.source_of(problems)
             registers.fit_in_registers(
                 source.units * chosen.lanes, BLOCK,
-                Fixed(shape_of(task)), Fixed(chosen.lanes), source, _terms(task), solution,
+                Fixed(shape_of(task)), Fixed(chosen.lanes), source,
+                _terms(task, problems.longest), solution,
             )  # fmt: skip
             return solution
         for cut in _rounds(model, problems, chosen, False):
@@ -102,7 +109,8 @@ class CudaKernels:
         registers.fit_windows(
             source.units * runs.longest, BLOCK,
             Fixed(shape_of(task)), source, loading.shifts_of(windows.basis),
-            registers.Runs(int(windows.window), runs.longest, head, carry), _terms(task), solution,
+            registers.Runs(int(windows.window), runs.longest, head, carry),
+            _terms(task, windows.window), solution,
         )  # fmt: skip
         return solution
 
@@ -118,7 +126,9 @@ def _fit_in_steps(task: Task, chosen: plan.Plan, problems: Problems, out: Soluti
     shape = Shape._make(
         _table(f, "i8", device) if type(f) is tuple else int(f) for f in shape_of(task)
     )
-    terms = _terms(task)._replace(rounding=_table(tuple(task.rounding.tolist()), "f8", device))
+    terms = _terms(task, problems.longest)._replace(
+        rounding=_table(tuple(task.rounding.tolist()), "f8", device)
+    )
     solve_sums(
         source.units, units_per_block(room),
         Fixed(room), shape, terms, packed, source.units, problems.width, out,
@@ -183,9 +193,9 @@ def _by_design(model: Model, packed: Number, width: int) -> Number:
     return concat([packed[:, 0, :gram], targets, packed[:, 0, -3:]], -1)
 
 
-def _terms(task: Task) -> Terms:
-    rounding = Fixed(tuple(task.rounding.tolist()))
-    return Terms(rounding, 0.0 if task.ridge is None else float(task.ridge), float(task.min_rows))
+def _terms(task: Task, rows: int) -> Terms:
+    ridge, error = float(task.ridge or 0), sum_error(min(rows, task.run))
+    return Terms(Fixed(tuple(task.rounding.tolist())), ridge, float(task.min_rows), error)
 
 
 @lru_cache(maxsize=64)

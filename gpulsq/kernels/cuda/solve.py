@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from ...core.estimate import PLAIN_ERROR
 from ...core.solution import Solution
 from .. import scalar
 from ..scalar import INTERNAL, INVERSE, RAW, Shape, row_start, work_size
@@ -21,6 +20,7 @@ class Terms(NamedTuple):
     rounding: Any
     ridge: Any
     min_rows: Any
+    error: Any
 
 
 def packed_size(size: Any) -> Any:
@@ -48,7 +48,7 @@ def solve_in_registers(
     place: Place,
 ) -> None:
     work = [0.0] * work_size(shape.size)
-    design = _solve_design(shape, sums, shifts.x, terms.rounding, terms.ridge, PLAIN_ERROR, work)
+    design = _solve_design(shape, sums, shifts.x, terms.rounding, terms.ridge, terms.error, work)
     with program.when(place.target == 0):
         _copy(program, place, out.designs.shift, place.design, shifts.x, 0, shape.features)
         _store_design(program, shape, out, place, work, sums[-3:], design[2])
@@ -94,7 +94,7 @@ def solve_sums(
     for feature in program.loop(0, shape.features):
         shift[feature] = out.designs.shift[place.design * shape.features + feature]
 
-    arguments = (shape, sums, shift, terms.rounding, terms.ridge, PLAIN_ERROR, work)
+    arguments = (shape, sums, shift, terms.rounding, terms.ridge, terms.error, work)
     design = program.call(scalar.solve_design, [BOOLEAN, REAL, BOOLEAN, REAL], *arguments)
     tally = [sums[count - back] for back in (3, 2, 1)]
     with program.when(place.target == 0):
@@ -112,7 +112,7 @@ def _target_arguments(
     tally = row_start(shape.size + 1)
     return (
         *(shape, sums, row_start(shape.size), design, level, sums[tally], sums[tally + 1]),
-        *(terms.min_rows, terms.ridge, PLAIN_ERROR, work),
+        *(terms.min_rows, terms.ridge, terms.error, work),
     )
 
 
