@@ -64,7 +64,7 @@ def factor_stands(error: Any, kappa: Any, rounding: Any, degree: Any) -> Any:
     )
 
 
-def factor_suffices(kappa: Any, rounding: Any) -> Any:
+def rank_is_clear(kappa: Any, rounding: Any) -> Any:
     """Whether a forced method may take the rank to be full."""
     return (PLAIN_ERROR * kappa < 1e-3) & (kappa * rounding < 0.25)
 

@@ -149,7 +149,7 @@ def attempt(task: Task, summary: Summary) -> Solution:
 def _factor_stands(task: Task, factored: Factored) -> Array:
     kappa, rounding = factored.kappa, factored.rounding
     if task.method != "auto":
-        return factored.sound & estimate.factor_suffices(kappa, rounding)
+        return factored.sound & estimate.rank_is_clear(kappa, rounding)
     return factored.sound & estimate.factor_stands(
         estimate.sum_error(task.run), kappa, rounding, task.model.degree
     )

@@ -27,7 +27,7 @@ def longest_sum(columns: int) -> int:
 
 
 def inner_products(left: Number, right: Number) -> Number:
-    """`left.mT @ right`, with an error that does not grow with the number of rows."""
+    """`left.mT @ right`, with an error that stops growing after one run of rows."""
     *batch, rows, columns = left.shape
     extended = isinstance(left, Doubled)
     product = _exact_product if extended else _plain_product

@@ -153,7 +153,7 @@ def window_sums(backend: Backend, model: Model, windows: Windows, extended: bool
 
 
 def _anchors(backend: Backend, blocks: Problems) -> Basis:
-    """The first usable row of each block. It lies in nearly all the windows that end there."""
+    """The first usable row of each block. Every window that ends there or later holds it."""
     xp, waiting = backend.xp, np.arange(blocks.count)
     basis, first, count = None, 0, 1
     while len(waiting):

@@ -37,11 +37,11 @@ def solve_windows(solver: Solver, groups: Problems, window: int) -> Solution:
         solution = take(solution, np.argsort(windows.outputs(*members)))
 
     left = _failed(solver, windows, solution)
-    again = kernels and run and kernels.solves_extended and task.method == "auto"
-    if left is not None and kernels and again and _worth_a_scan(windows, left):
+    fused = kernels if run and task.method == "auto" else None
+    if left is not None and fused and fused.solves_extended and _worth_a_scan(windows, left):
         solver.used("extended")
         failing = _carried(solver, windows, True).select(np.unique(left[0]))
-        solution = kernels.fit_windows(task, failing, solution)
+        solution = fused.fit_windows(task, failing, solution)
         left = _failed(solver, windows, solution)
     if left is None:
         return solution

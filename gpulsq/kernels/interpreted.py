@@ -15,7 +15,7 @@ from ..core.products import LIBRARY_RUN
 from ..core.solution import Designs, Solution, Targets, Task
 from ..libraries import NUMPY
 from . import scalar
-from .scalar import INTERNAL, INVERSE, POWERS, RAW, SPREAD, SQUARES, Shape
+from .scalar import INTERNAL, INVERSE, POWERS, RAW, SQUARES, VARIANCES, Shape
 
 MAX_TERMS = 14  # beyond this, NumPy's linear algebra is quicker
 MAX_ROWS = 1 << 14  # one matrix product adds them all
@@ -100,12 +100,12 @@ def _keeps_last_digits(
     size, links = shape.size, shape.links
     kappa = internal = 0.0
     for term in range(size):
-        kappa += work[SPREAD * size + term] * work[SQUARES * size + term]
+        kappa += work[VARIANCES * size + term] * work[SQUARES * size + term]
         internal += work[INTERNAL * size + term] ** 2 * work[SQUARES * size + term]
     magnitude, response = math.sqrt(squares) + math.sqrt(internal), [0.0] * size
     for at in range(0, len(links), 4):
         term, part, rest, count = links[at : at + 4]
-        spread = math.sqrt(kappa * work[SPREAD * size + term])
+        spread = math.sqrt(kappa * work[VARIANCES * size + term])
         response[part] += abs(work[POWERS * size + rest]) * count * spread
     return estimate.errors_keep_digits(error, kappa, magnitude, residual * residual) and all(
         estimate.parameter_keeps_digits(error, response[term], magnitude, work[RAW * size + term])

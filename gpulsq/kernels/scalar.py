@@ -17,18 +17,18 @@ from ..core.estimate import (
     OTHER_TOLERANCE,
     coef_stands,
     factor_stands,
-    factor_suffices,
     has_enough_rows,
     in_range,
     is_constant,
     is_finite,
+    rank_is_clear,
     rounding_share,
     rss_stands,
 )
 from ..core.model import Model
 from ..core.solution import REDO, Status, Task
 
-SQUARES, POWERS, SPREAD, RAW_NORMS, INTERNAL, RAW, INVERSE = range(7)
+SQUARES, POWERS, VARIANCES, RAW_NORMS, INTERNAL, RAW, INVERSE = range(7)
 TOO_FEW_ROWS, NOT_FINITE = float(Status.TOO_FEW_ROWS), float(Status.NOT_FINITE)
 NAN = float("nan")
 
@@ -58,11 +58,11 @@ def shape_of(task: Task) -> Shape:
 @lru_cache(maxsize=64)
 def _shape(model: Model, penalised: bool, capped: bool, judged: bool) -> Shape:
     tables = (model.parent, model.feature, model.linear, model.links.ravel())
+    parent, feature, linear, links = (tuple(table.tolist()) for table in tables)
     return Shape(
-        *(model.features, model.size, model.first, model.degree),
-        *(penalised, capped, judged, len(model.links)),
-        *(tuple(table.tolist()) for table in tables),
-    )
+        model.features, model.size, model.first, model.degree, penalised, capped, judged,
+        len(model.links), parent, feature, linear, links,
+    )  # fmt: skip
 
 
 def work_size(size: int) -> int:
@@ -121,7 +121,7 @@ def invert(lower: Any, first: int, size: int, work: Any) -> Any:
     inverse = INVERSE * size
     kappa = 0.0
     if first:
-        work[SPREAD * size] = 0.0
+        work[VARIANCES * size] = 0.0
         for i in range(size):
             work[inverse + row_start(i)] = 0.0
     for j in range(first, size):
@@ -137,7 +137,7 @@ def invert(lower: Any, first: int, size: int, work: Any) -> Any:
             value = value * lower[row + i]
             work[at] = value
             variance = variance + value * value
-        work[SPREAD * size + j] = variance
+        work[VARIANCES * size + j] = variance
         kappa = kappa + variance * work[SQUARES * size + j]
     return kappa
 
@@ -169,7 +169,7 @@ def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
         if part > 0:
             magnitude = abs(work[POWERS * size + links[at + 2]]) * links[at + 3]
             work[RAW_NORMS * size + term] += magnitude * work[INTERNAL * size + part]
-            work[RAW * size + part] += magnitude * sqrt(work[SPREAD * size + term])
+            work[RAW * size + part] += magnitude * sqrt(work[VARIANCES * size + term])
     gain = 0.0
     for term in range(1, size):
         moved = work[RAW * size + term] * work[RAW_NORMS * size + term]
@@ -221,7 +221,7 @@ def solve_design(
     if shape.judged:
         sound = sound & factor_stands(error, kappa, doubt, shape.degree)
     else:
-        sound = sound & factor_suffices(kappa, doubt)
+        sound = sound & rank_is_clear(kappa, doubt)
     return sound, raw_gain(shape, kappa, work), has_constant, trace
 
 

@@ -18,7 +18,7 @@ DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP, OUTPUT, BASE, ROW
 INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 
 # The extra columns of a tile, after the terms and the targets.
-USABLE, PRESENT, GIVEN, FEATURES = range(4)
+IS_USABLE, IS_PRESENT, GIVEN, FEATURES = range(4)
 
 _INTEGERS = (
     # The data: its arrays (features, then targets, then weights), and how rows count.

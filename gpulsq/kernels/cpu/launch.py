@@ -104,15 +104,16 @@ class _Launch:
         self.sums_size = row_start(model.size) + chunk * (model.size + 1) + 3
         values = model.features + chunk + 1
         sections = {
-            "at_sums": (model.size + chunk + FEATURES + model.features) * TILE_STRIDE,
-            "at_shift": self.sums_size + 4,  # each name is of what follows the size
-            "at_scale": values,
-            "at_work": 2 * values,
-            "at_running": work_size(model.size),
-            "at_suffix": self.sums_size,
+            "tile": (model.size + chunk + FEATURES + model.features) * TILE_STRIDE,
+            "at_sums": self.sums_size + 4,  # with spare places
+            "at_shift": values,
+            "at_scale": 2 * values,
+            "at_work": work_size(model.size),
+            "at_running": self.sums_size,
+            "at_suffix": suffixes * self.sums_size,
         }
-        offsets = dict(zip(sections, itertools.accumulate(sections.values()), strict=True))
-        self.scratch_size = offsets["at_suffix"] + suffixes * self.sums_size
+        *starts, self.scratch_size = itertools.accumulate(sections.values())
+        offsets = dict(zip(list(sections)[1:], starts, strict=True))
         data, blocks = problems.data, blocks_of(model.size, chunk)
         self.set(
             parts=np.array([_describe(part) for part in data.parts], np.int64),

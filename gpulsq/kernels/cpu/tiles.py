@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 
 from ...core import estimate
 from ...core.estimate import is_finite
-from ...core.rows import LOG_WEIGHT
+from ...core.rows import LOG_WEIGHT, PRESENT, USABLE
 from .. import scalar
 from ..scalar import Shape, expand_terms, root_of, where
 from .blocks import BLOCK_FIELDS, add_block
@@ -34,9 +34,10 @@ from .job import (
     FEATURES,
     FIRST_TARGET,
     GIVEN,
+    IS_PRESENT,
+    IS_USABLE,
     LENGTH,
     PART_FIELDS,
-    PRESENT,
     ROW_STRIDE,
     ROWS,
     SET,
@@ -47,7 +48,6 @@ from .job import (
     TILE_ROWS,
     TILE_STRIDE,
     TILES_PER_SUM,
-    USABLE,
 )
 from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
 from .memory import advance, call, floats_at, integers_at
@@ -240,8 +240,8 @@ def weigh_rows(job: Any, memory: Any, extra: Any, count: int) -> None:
             root = root * root_of(given, sigma)
             usable = where(root > 0.0, usable, 0.0)
         memory[row] = root
-        extra[USABLE * TILE_STRIDE + row] = usable
-        extra[PRESENT * TILE_STRIDE + row] = present
+        extra[IS_USABLE * TILE_STRIDE + row] = usable
+        extra[IS_PRESENT * TILE_STRIDE + row] = present
 
 
 @compiled
@@ -332,8 +332,8 @@ def tally_rows(job: Any, tile: Any, count: int, before: Any, after: Any) -> None
     extra = advance(tile, (job.size + job.chunk) * TILE_STRIDE)
     usable = present = twos = rounded(before[USABLE] * 0.0)
     for row in range(count):
-        usable = usable + extra[USABLE * TILE_STRIDE + row]
-        present = present + extra[PRESENT * TILE_STRIDE + row]
+        usable = usable + extra[IS_USABLE * TILE_STRIDE + row]
+        present = present + extra[IS_PRESENT * TILE_STRIDE + row]
     after[USABLE], after[PRESENT] = before[USABLE] + usable, before[PRESENT] + present
     after[LOG_WEIGHT] = before[LOG_WEIGHT]
     if job.weighted:
