@@ -118,3 +118,12 @@ def test_a_small_ridge_shares_duplicated_columns_evenly(rng):
     X[:, 0] = X[:, 1] = 1e6 * X[:, 0]
     coef = gpulsq.fit(X, 1e-6 * X[:, 0] + rng.normal(size=300), ridge=1e-3).coef
     assert_allclose(coef[0], coef[1], rtol=1e-10)
+
+
+@pytest.mark.parametrize("engine", ["array", "kernel"])
+def test_many_targets_on_a_singular_design(rng, engine):
+    X = np.c_[np.arange(36.0), np.eye(4)[np.arange(36) % 4]]
+    Y = rng.normal(size=(36, 5000))
+    result = deficient(X, Y, match="5,000 of 5,000", engine=engine)
+    assert_allclose(result.coef, least_norm(X, Y).T, atol=1e-13)
+    assert_allclose(result.rss, np.sum((result.predict(X) - Y) ** 2, axis=0), rtol=1e-12)

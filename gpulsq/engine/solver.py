@@ -24,6 +24,7 @@ from .reader import Reader
 
 METHODS = ("cholesky", "lu", "qr", "extended")  # from the least careful to the most
 EXTENDED_TERMS = {"array": 48, "kernel": 160}  # wider problems are redone by QR
+EXTENDED_TARGETS = 256  # and so are more targets of one design, outside the fused kernels
 HOST_VALUES = 1 << 15  # a smaller summary is solved sooner on the host than a GPU is told how
 
 
@@ -112,11 +113,8 @@ class Solver(Reader):
 
     def careful(self, problems: Problems) -> Solution:
         """Right for any conditioning and rank, or as far as a forced method allows."""
-        backend, model, method = self.backend, self.model, self.task.method
-        if method == "auto":
-            # A small ridge on dependent columns is where QR errs most.
-            engine = self.choice.engine if self.task.ridge is None else "kernel"
-            method = "extended" if model.size <= EXTENDED_TERMS[engine] + 1 else "qr"
+        backend, model = self.backend, self.model
+        method = self._careful_method(problems)
         self.used(method)
 
         def solve(bundle: Problems) -> Solution:
@@ -151,6 +149,15 @@ class Solver(Reader):
 
     def used(self, method: str) -> None:
         self.method = max(self.method, method, key=METHODS.index)
+
+    def _careful_method(self, problems: Problems) -> str:
+        task, size = self.task, self.model.size
+        if task.method != "auto":
+            return task.method
+        if task.ridge is not None:  # a small ridge on dependent columns is where QR errs most
+            return "extended" if size <= EXTENDED_TERMS["kernel"] + 1 else "qr"
+        dear = size > EXTENDED_TERMS[self.choice.engine] + 1 or problems.width > EXTENDED_TARGETS
+        return "qr" if dear else "extended"
 
     def _solve_piece(self, problems: Problems) -> Solution:
         if self.task.method in ("qr", "extended"):
@@ -234,5 +241,7 @@ class Solver(Reader):
 
     def _by_targets(self, function: Callable[[Problems], Solution], problems: Problems) -> Solution:
         step = max(self.backend.block_values // 256, 4 * self.model.size)
-        parts = [function(problems.select_targets(cut)) for cut in slices(problems.width, step)]
-        return join_targets(self.model, parts)
+        parts = [problems.select_targets(cut) for cut in slices(problems.width, step)]
+        short = len(parts) > 1 and problems.longest <= 4096  # else each fills the cores by itself
+        solutions = self.backend.map(function, parts) if short else list(map(function, parts))
+        return join_targets(self.model, solutions)

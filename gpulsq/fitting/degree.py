@@ -31,6 +31,7 @@ from .call import (
 
 # Residuals below this share of the target are the rounding of its dtype, and prefer no degree.
 ROUNDOFFS = 4
+SHORT_ROWS = 512
 
 
 def select_degree(
@@ -59,7 +60,7 @@ def select_degree(
     if any_traced((inputs.data.parts, settings.ridge)):
         raise TypeError("select_degree cannot be traced by JAX. Trace fit with a fixed degree.")
     task, estimator = task_of(settings, inputs), estimator_of(settings, inputs)
-    batch, _, targets = inputs.data.y.shape
+    batch, rows, targets = inputs.data.y.shape
     roundoff = ROUNDOFFS * float(rounding_of((inputs.data.y,)).clip(2.0**-53)[0])
     with solver_for(settings, inputs, task, batch * targets * max_degree) as solver:
         backend, xp, full = solver.backend, solver.backend.xp, task.model
@@ -67,7 +68,9 @@ def select_degree(
             settings, inputs, task, solver.choice.name, solver.choice.engine
         )
         problems = solver.ready(Problems(inputs.data, targets_differ(inputs)))
-        summary = None if settings.method == "qr" else solver.summarise(problems)
+        # Kernels read many short problems again sooner than arrays solve their summaries.
+        again = solver.kernels is not None and problems.count > 1 and rows <= SHORT_ROWS
+        summary = None if again or settings.method == "qr" else solver.summarise(problems)
         best, lowest = None, None
         for degree in range(1, max_degree + 1):
             own = task_of(replace(settings, degree=degree), inputs)

@@ -62,7 +62,7 @@ def grouping_of(
         raise ValueError(f"Every label in {argument} is null.")
     codes = keys[0].codes
     for key in keys[1:]:
-        first, second = (np.unique(to_host(c), return_inverse=True)[1] for c in (codes, key.codes))
+        first, second = _from_zero(to_host(codes)), _from_zero(to_host(key.codes))
         codes = first * (second.max() + 1) + second
     kept = None if null is None else np.flatnonzero(~null)
     order, start = _runs(codes if kept is None else take(codes, kept), sort)
@@ -98,6 +98,13 @@ def positions_of(wanted: Grouping, known: np.ndarray, names: tuple[str | None, .
             f"groups has {unseen.size} label(s) the fit has not seen, such as {labels[unseen[0]]}."
         )
     return found
+
+
+def _from_zero(codes: np.ndarray) -> np.ndarray:
+    """Codes in the same order, none larger than their number."""
+    if int(codes.max()) - int(codes.min()) < len(codes):
+        return codes.astype(np.int64) - codes.min()
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def _hashable(labels: np.ndarray) -> Any:
