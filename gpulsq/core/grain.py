@@ -6,10 +6,10 @@ small units, but the rest of the design shows what size it really has.
 
 import numpy as np
 
-from ..libraries import NUMPY, backend_of, to_host
+from ..libraries import NUMPY, Array, backend_of, to_host
 from .data import Data, side_by_side
 from .model import Model
-from .numbers import power_of_two, rounded, take
+from .numbers import power_of_two, rounded, slices, take
 from .solution import Solution, Status
 
 GRAIN = 1e-10  # of a column's spread over all the rows
@@ -30,12 +30,21 @@ def grain_of(data: Data) -> np.ndarray:
 
 def within_grain(model: Model, solution: Solution, grain: np.ndarray) -> np.ndarray:
     """The designs in which what is new in some feature may be no more than the grain."""
-    designs, backend = solution.designs, backend_of(solution.designs.factor)
-    xp = backend.xp
-    reciprocals = take(designs.factor, model.packed_position[model.linear, model.linear], -1)
-    reciprocals = xp.where(take(designs.dependent, model.linear, -1), 0.0, reciprocals)
-    mass = designs.nobs * xp.exp(designs.log_weight / designs.nobs)
+    backend = backend_of(solution.designs.factor)
+    xp, diagonal = backend.xp, model.packed_position[model.linear, model.linear]
     # Generous, since the grain of earlier features counts too; the careful solve decides.
-    shares = (reciprocals * power_of_two(-designs.exponent)) @ backend.from_host(1e3 * grain)
-    answered = solution.targets.status[:, 0] < Status.TOO_FEW_ROWS.value
-    return np.flatnonzero(to_host(answered & (shares * xp.sqrt(mass) > 1)))
+    limits = backend.from_host(1e3 * grain)
+
+    def suspect(cut: slice) -> Array:
+        designs, targets = take(solution, cut)
+        shares = take(designs.factor, diagonal, -1) * limits
+        if xp.any(designs.exponent != 0):
+            shares = shares * power_of_two(-designs.exponent)
+        if xp.any(designs.dependent):
+            shares = xp.where(take(designs.dependent, model.linear, -1), 0.0, shares)
+        mass = designs.nobs * xp.exp(designs.log_weight / designs.nobs)
+        answered = targets.status[:, 0] < Status.TOO_FEW_ROWS.value
+        return answered & (xp.vecdot(shares, shares) * mass > 1)
+
+    cuts = slices(solution.designs.nobs.shape[0], backend.block_values // (8 * model.size))
+    return np.flatnonzero(to_host(backend.join(suspect, cuts, 0)))
