@@ -82,7 +82,8 @@ def read_column(
         for case in cases(builder, variant, len(VARIANTS)):
             dtype, layout = VARIANTS[case]
             with cgutils.for_range(builder, count) as loop:
-                emit_prefetch(builder, builder.add(ahead, builder.mul(loop.index, step)))
+                if layout != SHARED:
+                    emit_prefetch(builder, builder.add(ahead, builder.mul(loop.index, step)))
                 addresses = [address(lane, loop.index, layout) for lane in range(LANES)]
                 for column, stored in enumerate(_vectors(builder, addresses, dtype, layout)):
                     value = _minus(

@@ -22,7 +22,7 @@ IS_USABLE, IS_PRESENT, GIVEN, FEATURES = range(4)
 
 _INTEGERS = (
     # The data: its arrays (features, then targets, then weights), and how rows count.
-    "parts x_parts complete_parts rows weighted sigma drop",
+    "parts x_parts complete_parts rows weighted sigma drop tallied",
     # The fields of `Problems`, and of `Windows`.
     "start stop order per_set chosen targets width",
     "head window carry only_failed",

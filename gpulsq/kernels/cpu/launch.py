@@ -87,7 +87,7 @@ class CpuKernels:
         solution = failed or empty_solution(NUMPY, model, outputs, 1)
         if isinstance(carry, Doubled):
             carry = np.stack([carry.high, carry.low], axis=-1)
-        launch.set(head=windows.head, window=windows.window, carry=carry)
+        launch.set(tallied=True, head=windows.head, window=windows.window, carry=carry)
         launch.set(only_failed=failed is not None, **_basis_fields(windows.basis))
         launch.solve_into(task, solution, min(windows.window, self.run_length(model) + TILE_ROWS))
         launch.run(kernels.windows_kernel, runs.count, runs.longest * (8 + model.size))
@@ -130,6 +130,7 @@ class _Launch:
         few_features = problems.designs_per_set > 64 * model.features
         if data.drop and few_features and not any(np.isnan(part).any() for part in data.x):
             self.set(complete_parts=len(data.x))  # looked at once here, not again for each target
+        self.set(tallied=data.given is not None)
         self.use(tiles.read_rows, tiles.sum_rows)
         self.set(**_prefetch_plan(problems, self.chunks, len(blocks)))
 
@@ -219,7 +220,7 @@ def _basis_fields(basis: Basis) -> dict[str, Any]:
     if exponents is None:
         return {"shift": shift}
     powers = np.concatenate([exponents.x, exponents.y, exponents.root[:, None]], axis=1)
-    return {"shift": shift, "scale": power_of_two(-powers)}
+    return {"shift": shift, "scale": power_of_two(-powers), "tallied": True}
 
 
 CPU_KERNELS = CpuKernels()

@@ -103,7 +103,8 @@ def longest(lanes: Any) -> int:
 
 
 def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
-    """Stage: read rows `first` onward of each lane, shifted. Returns whether they were weighed.
+    """Stage: read rows `first` onward of each lane, shifted. Returns whether the constant column,
+    which holds the root weights, may differ from 1.
 
     A lane has LENGTH rows, STEP apart from START. Past them it repeats its first row.
     """
@@ -120,7 +121,7 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
 
     shift, features, position = advance(memory, job.at_shift), feature_columns(job, memory), 0
     extra = advance(memory, (job.size + job.chunk) * TILE_STRIDE)
-    dropped = False
+    dropped, mark = False, -1.0 if job.tallied else 0.0
     for index in range(job.x_parts + 1 + job.weighted):
         part = advance(integers_at(job.parts), index * PART_FIELDS)
         out, columns = advance(features, position * TILE_STRIDE), part[COLUMNS]
@@ -134,11 +135,10 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
         position += columns
         if job.drop and job.complete_parts <= index <= job.x_parts:
             for column in range(columns):
-                dropped |= drop_gaps(advance(out, column * TILE_STRIDE), memory, count)
-    if full and not (job.weighted or dropped or job.window):
-        return 0
-    weigh_rows(job, memory, extra, count)
-    return 1
+                dropped |= drop_gaps(advance(out, column * TILE_STRIDE), memory, count, mark)
+    if job.tallied:
+        weigh_rows(job, memory, extra, count)
+    return job.tallied or dropped or not full
 
 
 @compiled
@@ -192,8 +192,8 @@ def read_part(
 
 
 @compiled
-def drop_gaps(column: Any, constant: Any, count: int) -> bool:
-    """Zero each NaN and negate its row's constant. Returns whether there was any."""
+def drop_gaps(column: Any, constant: Any, count: int, mark: float) -> bool:
+    """Zero each NaN, and turn its row's constant of 1 into `mark`. True if there was any."""
     total = column[0]
     for row in range(0, count, 4):  # stale values past the last row can only cause a second look
         total = total + ((column[row] + column[row + 1]) + (column[row + 2] + column[row + 3]))
@@ -202,7 +202,7 @@ def drop_gaps(column: Any, constant: Any, count: int) -> bool:
     for row in range(count):
         value = column[row]
         column[row] = where(value == value, value, 0.0)
-        constant[row] = where(value == value, constant[row], -abs(constant[row]))
+        constant[row] = where(value == value, constant[row], abs(constant[row]) * mark)
     return True
 
 
@@ -261,8 +261,8 @@ def feature_columns(job: Any, memory: Any) -> Any:
 
 
 @compiled
-def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> bool:
-    """Terms and targets, times the root weights. Returns whether the rows were tallied."""
+def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None:
+    """Terms and targets, times the root weights."""
     masked = call(job.read_rows, job, lanes, memory, first, count) != 0
     features, values = feature_columns(job, memory), job.features + job.chunk
     shift, scale = advance(memory, job.at_shift), advance(memory, job.at_scale)
@@ -283,7 +283,6 @@ def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> bool
             column = advance(memory, (job.size + target) * TILE_STRIDE)
             for row in range(count):
                 column[row] *= memory[row]
-    return masked
 
 
 @compiled
@@ -357,11 +356,9 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
         sums[index] = 0.0
     for first in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - first)
-        if fill_tile(job, lanes, memory, first, count):
+        fill_tile(job, lanes, memory, first, count)
+        if job.tallied:
             tally_rows(job, memory, count, tally, tally)
-        else:
-            tally[USABLE] += count
-            tally[PRESENT] += count
         for block in range(job.block_count):
             fields = advance(integers_at(job.blocks), block * BLOCK_FIELDS)
             add_block(memory, fields, count, sums, ahead + block * job.by_block, job.by_row)
@@ -379,4 +376,8 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
                 )
                 earlier[index] = total
                 sums[index] = total if last else total * 0.0
+    if not job.tallied:  # every root weight is 0 or 1, so the first sum counts the rows
+        tally[USABLE] = sums[0]
+        for lane in range(LANES):
+            floats_at(advance(tally, PRESENT))[lane] = lanes[LENGTH + lane]
     return 0
