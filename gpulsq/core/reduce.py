@@ -83,13 +83,19 @@ def summed(
 
 
 def compressed(backend: Backend, model: Model, problems: Problems, basis: Basis) -> Compressed:
-    # Short blocks keep the rounding of a QR independent of the number of rows.
-    rows = min(block_rows(backend, model, problems), max(backend.block_values >> 6, 8 * model.size))
+    # Short blocks keep the rounding of a QR independent of the number of rows, but each adds a
+    # triangle that must be factored again.
+    rows = max(backend.block_values >> 6, 8 * model.size)
+    rows = min(rows, block_rows(backend, model, problems, rows_per_term=40))
     blocks = problems.blocks(backend, rows)
     return fold(merge_compressed, (compressed_of(model, block, basis) for block in blocks))
 
 
-def block_rows(backend: Backend, model: Model, problems: Problems, cost: int = 1) -> int:
+def block_rows(
+    backend: Backend, model: Model, problems: Problems, cost: int = 1, rows_per_term: int = 6
+) -> int:
     """As many as fit a temporary, but enough that wide models keep a matrix product busy."""
     columns = (model.size + problems.width) * problems.count * cost
-    return max(backend.block_values // columns, min(4 * model.size, (1 << 22) // columns), 16)
+    return max(
+        backend.block_values // columns, min(rows_per_term * model.size, (1 << 22) // columns), 16
+    )

@@ -8,6 +8,10 @@ import numpy as np
 from .base import Array, Backend, State, exponent_limit
 from .threads import in_parallel
 
+# glibc returns freed blocks to the system, to be faulted in again, until it has seen a larger one
+# freed. Without this, which touches no memory, a loop over blocks can take twice as long.
+np.empty(30 << 20, np.uint8)
+
 ARRAY_THREADS = 4  # more would only wait for the GIL, each holding its temporaries
 
 
