@@ -1,6 +1,10 @@
 import contextlib
 import os
 
+# Read when SciPy and JAX are imported. Without the first, scikit-learn skips two of its checks.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 import pytest
 import standin
 from harness import ROUTES
@@ -10,8 +14,6 @@ import gpulsq
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(scope="session")

@@ -1,57 +1,31 @@
 """The result of a fit."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache, cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..core.numbers import each, slices
+from ..core.numbers import each
 from ..engine.solver import METHODS
 from ..inputs.options import require_choice
-from ..libraries import Array, Backend, any_traced, backend_of, imported, load, to_host
-from ..libraries.origin import Origin, origin_of
+from ..libraries import Array, any_traced, load, to_host
 from . import display, export, inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
 from .new_rows import NewRows
 from .prediction import fitted_values
-from .state import Description, Solved, State, solved_of
+from .state import Solved, solved_of
+from .stored import Stored, read_only
 
 
-class Fit:
+class Fit(Stored):
     """One or many least-squares fits. Immutable; statistics are computed when first asked for.
 
     Arrays start with the axes `shape`, which has one entry for each problem.
     """
 
-    _description: Description
-    _state: State
-
-    def __init__(self, description: Description, state: State) -> None:
-        self.__dict__.update(_description=description, _state=state)
-        if imported("jax"):
-            _register_pytree()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"A Fit is immutable; {name!r} cannot be set.")
-
-    def __delattr__(self, name: str) -> None:
-        raise AttributeError(f"A Fit is immutable; {name!r} cannot be deleted.")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = self._state
-        if self._backend.name == "jax":  # JAX would narrow them on the way back in
-            state = each(to_host, state)
-        return Fit, (self._description, state)
-
     # What was fitted, and what ran.
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        """The batch axes, then the target axes; `()` for a single problem."""
-        mapped = self._state.solution.targets.status.shape[:-2]
-        return (*mapped, *self._description.batch, *self._description.targets)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -63,7 +37,7 @@ class Fit:
     def groups(self) -> np.ndarray | None:
         """The sorted distinct labels of a grouped fit."""
         labels = self._description.groups
-        return None if labels is None else _read_only(labels.values)
+        return None if labels is None else read_only(labels.values)
 
     @property
     def degree(self) -> Any:
@@ -286,12 +260,7 @@ class Fit:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    # Plumbing.
-
-    @cached_property
-    def _solved(self) -> Solved:
-        with self._computing():
-            return solved_of(self._description, self._state)
+    # Shared by the statistics above.
 
     @cached_property
     def _errors(self) -> Array:
@@ -304,22 +273,6 @@ class Fit:
     @property
     def _estimates(self) -> Array:
         return self._solved.targets.params[..., self._description.model.first :]
-
-    @property
-    def _backend(self) -> Backend:
-        return backend_of(self._state.solution.targets.params)
-
-    @property
-    def _dtype(self) -> str | None:
-        return "float32" if self._description.single_precision else None
-
-    @property
-    def _error_dtype(self) -> str | None:
-        """Errors stay in float64, unless the caller's JAX could not go on computing with them."""
-        return self._dtype if self._description.origin.narrow else None
-
-    def _computing(self) -> AbstractContextManager[Any]:
-        return self._backend.context_for(self._state, self._state.solution.targets.params)
 
     @contextmanager
     def _new_rows(self, X: Any, groups: Any, *others: Any) -> Iterator[NewRows]:
@@ -341,66 +294,3 @@ class Fit:
     def _t_tails(self, statistic: Array) -> Array:
         freedom = inference.reference_dof(self._description, self._solved)
         return self._backend.t_tails(statistic, None if freedom is None else freedom[..., None])
-
-    def _in_blocks(self, function: Callable[[Solved], Array]) -> Array:
-        """`function` of a few designs at a time, since it may need a matrix for each."""
-        backend, solved = self._backend, self._solved
-        batch, designs, width = solved.targets.status.shape
-        step = backend.block_values // (self._description.model.size**2 + width)
-        if batch * designs <= step or backend.name == "jax":
-            return function(solved)
-
-        def of_sets(cut: slice) -> Array:
-            sets = solved.pick(cut)
-            return backend.join(lambda own: function(sets.pick(own, 1)), slices(designs, step), 1)
-
-        return backend.join(of_sets, slices(batch, step // designs), 0)
-
-    def _of_model(self, function: Callable[..., Array], dtype: str | None = None) -> Array:
-        return self._compute(lambda solved: function(self._description.model, solved), dtype)
-
-    def _compute(self, function: Callable[[Solved], Array], dtype: str | None = None) -> Array:
-        with self._computing():
-            return self._export(self._in_blocks(function), dtype)
-
-    def _parameters(self, terms: slice | int) -> Array:
-        backend = self._backend
-        with self._computing():
-            values = self._state.solution.targets.params[..., terms]
-            shape = self.shape if terms == 0 else (*self.shape, values.shape[-1])
-            return self._deliver(backend.xp.reshape(values, shape), self._dtype)
-
-    def _export(self, values: Array, dtype: str | None = None) -> Array:
-        """Values with the axes of `Solved` as the caller sees them."""
-        backend = self._backend
-        with self._computing():
-            xp, rest = backend.xp, values.shape[3:]
-            values = xp.broadcast_to(values, (*self._solved.targets.status.shape, *rest))
-            return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)
-
-    def _deliver(self, values: Array, dtype: str | None) -> Array:
-        origin: Origin = self._description.origin
-        if self._backend.name == "jax":  # such a state may have been through a transformation
-            narrow, origin = origin.narrow, origin_of(values)
-            origin = origin._replace(narrow=narrow or origin.narrow)
-        return _read_only(origin.export(values, dtype))
-
-
-def _read_only(array: Array) -> Array:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array
-
-
-@cache
-def _register_pytree() -> None:
-    from jax.tree_util import register_pytree_node
-
-    def flatten(fit: Fit) -> tuple[State, Description]:
-        state = fit._state
-        if fit._backend.name == "cupy":
-            state = each(Origin("jax").export, state)
-        return state, fit._description
-
-    register_pytree_node(Fit, flatten, lambda description, state: Fit(description, State(*state)))

@@ -1,0 +1,133 @@
+"""How a `Fit` keeps its state, computes from it, and hands arrays back to the caller."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.numbers import each, slices
+from ..libraries import Array, Backend, backend_of, imported, to_host
+from ..libraries.origin import Origin, origin_of
+from .state import Description, Solved, State, solved_of
+
+_REGISTERED: set[type] = set()
+_REGISTERING = threading.Lock()
+
+
+class Stored:
+    """An immutable state that pickles and is a JAX pytree."""
+
+    _description: Description
+    _state: State
+
+    def __init__(self, description: Description, state: State) -> None:
+        self.__dict__.update(_description=description, _state=state)
+        if type(self) not in _REGISTERED and imported("jax"):
+            _register_pytree(type(self))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Fit is immutable; {name!r} cannot be set.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError(f"A Fit is immutable; {name!r} cannot be deleted.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = self._state
+        if self._backend.name == "jax":  # JAX would narrow them on the way back in
+            state = each(to_host, state)
+        return type(self), (self._description, state)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The batch axes, then the target axes; `()` for a single problem."""
+        mapped = self._state.solution.targets.status.shape[:-2]
+        return (*mapped, *self._description.batch, *self._description.targets)
+
+    @cached_property
+    def _solved(self) -> Solved:
+        with self._computing():
+            return solved_of(self._description, self._state)
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._state.solution.targets.params)
+
+    @property
+    def _dtype(self) -> str | None:
+        return "float32" if self._description.single_precision else None
+
+    @property
+    def _error_dtype(self) -> str | None:
+        """Errors stay in float64, unless the caller's JAX could not go on computing with them."""
+        return self._dtype if self._description.origin.narrow else None
+
+    def _computing(self) -> AbstractContextManager[Any]:
+        return self._backend.context_for(self._state, self._state.solution.targets.params)
+
+    def _in_blocks(self, function: Callable[[Solved], Array]) -> Array:
+        """`function` of a few designs at a time, since it may need a matrix for each."""
+        backend, solved = self._backend, self._solved
+        batch, designs, width = solved.targets.status.shape
+        step = backend.block_values // (self._description.model.size**2 + width)
+        if batch * designs <= step or backend.name == "jax":
+            return function(solved)
+
+        def of_sets(cut: slice) -> Array:
+            sets = solved.pick(cut)
+            return backend.join(lambda own: function(sets.pick(own, 1)), slices(designs, step), 1)
+
+        return backend.join(of_sets, slices(batch, step // designs), 0)
+
+    def _of_model(self, function: Callable[..., Array], dtype: str | None = None) -> Array:
+        return self._compute(lambda solved: function(self._description.model, solved), dtype)
+
+    def _compute(self, function: Callable[[Solved], Array], dtype: str | None = None) -> Array:
+        with self._computing():
+            return self._export(self._in_blocks(function), dtype)
+
+    def _parameters(self, terms: slice | int) -> Array:
+        backend = self._backend
+        with self._computing():
+            values = self._state.solution.targets.params[..., terms]
+            shape = self.shape if terms == 0 else (*self.shape, values.shape[-1])
+            return self._deliver(backend.xp.reshape(values, shape), self._dtype)
+
+    def _export(self, values: Array, dtype: str | None = None) -> Array:
+        """Values with the axes of `Solved` as the caller sees them."""
+        backend = self._backend
+        with self._computing():
+            xp, rest = backend.xp, values.shape[3:]
+            values = xp.broadcast_to(values, (*self._solved.targets.status.shape, *rest))
+            return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)
+
+    def _deliver(self, values: Array, dtype: str | None) -> Array:
+        origin: Origin = self._description.origin
+        if self._backend.name == "jax":  # such a state may have been through a transformation
+            narrow, origin = origin.narrow, origin_of(values)
+            origin = origin._replace(narrow=narrow or origin.narrow)
+        return read_only(origin.export(values, dtype))
+
+
+def read_only(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def _register_pytree(kind: type[Stored]) -> None:
+    from jax.tree_util import register_pytree_node
+
+    def flatten(fit: Stored) -> tuple[State, Description]:
+        state = fit._state
+        if fit._backend.name == "cupy":
+            state = each(Origin("jax").export, state)
+        return state, fit._description
+
+    with _REGISTERING:  # JAX refuses a second registration
+        if kind not in _REGISTERED:
+            register_pytree_node(kind, flatten, lambda fixed, state: kind(fixed, State(*state)))
+            _REGISTERED.add(kind)
