@@ -46,6 +46,10 @@ class Data(NamedTuple):
     def parts(self) -> tuple[Any, ...]:
         return (*self.x, self.y) if self.given is None else (*self.x, self.y, self.given)
 
+    @property
+    def is_masked(self) -> bool:
+        return any(hasattr(part, "mask") for part in self.parts)
+
     def cut(
         self, batch: slice = EVERYTHING, rows: slice = EVERYTHING, targets: slice = EVERYTHING
     ) -> "Data":

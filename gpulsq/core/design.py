@@ -12,6 +12,7 @@ from .numbers import (
     backend_for,
     concat,
     doubled,
+    each,
     exactly_times,
     exponent_of,
     power_of_two,
@@ -44,6 +45,11 @@ class Basis(NamedTuple):
     shift: Array  # (designs, features)
     level: Array  # (designs, targets)
     spread: Spread | None = None
+
+    def finite(self) -> "Basis":
+        """With 0 for what is not finite: after such a shift, every row would pass for a gap."""
+        xp = backend_of(self.shift).xp
+        return each(lambda part: xp.where(xp.isfinite(part), part, 0.0), self)
 
     def exponents(self) -> Exponents | None:
         if self.spread is None:

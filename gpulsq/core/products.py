@@ -10,7 +10,6 @@ from .numbers import (
     exponent_of,
     power_of_two,
     reshape,
-    rounded,
     total,
 )
 
@@ -50,10 +49,9 @@ def inner_products(left: Number, right: Number) -> Number:
 
 def column_sums(values: Number) -> Number:
     """Sums over rows. As a product, because CuPy reduces the long axis of a tall array slowly."""
-    plain = rounded(values)
-    ones = backend_of(plain).xp.ones((*plain.shape[:-1], 1), dtype=plain.dtype)
     if isinstance(values, Doubled):
         return total(values, -2)
+    ones = backend_of(values).xp.ones((*values.shape[:-1], 1), dtype=values.dtype)
     return inner_products(ones, values)[..., 0, :]
 
 

@@ -19,7 +19,6 @@ from .numbers import (
     assign,
     backend_for,
     concat,
-    each,
     ragged_range,
     reshape,
     rounded,
@@ -165,8 +164,8 @@ def _anchors(backend: Backend, blocks: Problems) -> Basis:
         first += count
         waiting = waiting[~to_host(xp.any(usable, axis=1)) & (blocks.lengths[waiting] > first)]
         count = max(1, min(4 * first, (1 << 17) // max(1, len(waiting))))
-    # After a shift by infinity, every row would pass for a gap.
-    return each(lambda part: xp.where(xp.isfinite(part), part, 0.0), basis)
+    assert basis is not None
+    return basis.finite()
 
 
 def _running(values: Number) -> Number:

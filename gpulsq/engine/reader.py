@@ -7,7 +7,7 @@ from typing import TypeVar
 from ..core import reduce
 from ..core.design import Basis
 from ..core.model import Model
-from ..core.numbers import each, fold, slices
+from ..core.numbers import fold, slices
 from ..core.problems import Problems
 from ..core.summary import Summary, Sums, add_sums, shifted_well
 from .choice import Choice
@@ -80,9 +80,8 @@ class Reader:
         return Summary(basis, self.sums(problems, basis, extended=True))
 
     def sums(self, problems: Problems, basis: Basis, extended: bool) -> Sums:
-        if problems.data.drop:  # or, after the shift, an infinity would pass for a gap
-            xp = self.backend.xp
-            basis = each(lambda part: xp.where(xp.isfinite(part), part, 0.0), basis)
+        if problems.data.drop:
+            basis = basis.finite()
 
         def of_piece(piece: Problems) -> Sums:
             sums = self.kernels and self.kernels.sums(self.model, piece, basis, extended)

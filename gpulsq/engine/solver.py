@@ -76,8 +76,10 @@ class Solver(Reader):
         def plain_first(bundle: Problems) -> Summary:
             summary = self.plain_summary(bundle)
             failed = self.failures(self._from_summary(attempt, judge, summary))
+            if failed is None:
+                return mergeable(self.model, summary)
             occupied = to_host(summary.sums.tally[:, USABLE]) > 0
-            if failed is None or not len(designs := np.flatnonzero(failed.any(axis=1) & occupied)):
+            if not len(designs := np.flatnonzero(failed.any(axis=1) & occupied)):
                 return mergeable(self.model, summary)
             self.used("extended")
             patch = self.by_bundle(extended, bundle.select(designs))

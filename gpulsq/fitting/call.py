@@ -17,7 +17,8 @@ from ..core.solution import Solution, Task
 from ..engine import second_pass
 from ..engine.choice import choose
 from ..engine.solver import METHODS, Solver
-from ..inputs.faults import InvalidValue, has_gaps, refuse_invalid
+from ..inputs.arrays import InvalidValue
+from ..inputs.faults import has_gaps, refuse_invalid
 from ..inputs.labels import grouping_of
 from ..inputs.options import HAC, Cluster, Options
 from ..inputs.regular import Inputs
@@ -31,13 +32,13 @@ PROBLEM_COST = 64  # what solving one more problem costs the array engine, in va
 
 def solve_inputs(options: Options, inputs: Inputs) -> tuple[Description, State]:
     """All of `fit` but the warning."""
-    task, estimator = task_of(options, inputs), estimator_of(options, inputs)
     batch, _, targets = inputs.data.y.shape
     if targets > 1 and inputs.data.drop and not options.progress and _looks_complete(inputs):
         # Finding out that there are no gaps would cost a third of the fit, so try without.
         complete = inputs._replace(data=inputs.data._replace(drop=False))
         with suppress(InvalidValue):
             return solve_inputs(replace(options, missing="raise"), complete)
+    task, estimator = task_of(options, inputs), estimator_of(options, inputs)
     with solver_for(options, inputs, task, batch * targets) as solver:
         state = solve_with_errors(solver, Problems(inputs.data, targets_differ(inputs)), estimator)
     return description_of(options, inputs, task, solver.choice.name, solver.choice.engine), state
@@ -107,8 +108,7 @@ def targets_differ(inputs: Inputs) -> bool:
 def _looks_complete(inputs: Inputs) -> bool:
     data = inputs.data
     batch, rows, _ = data.y.shape
-    masked = any(hasattr(part, "mask") for part in data.parts)
-    return not masked and not has_gaps(data.y[:: batch // 2 + 1, :: rows // 2 + 1, :])
+    return not data.is_masked and not has_gaps(data.y[:: batch // 2 + 1, :: rows // 2 + 1, :])
 
 
 def estimator_of(options: Options, inputs: Inputs) -> Any:

@@ -15,7 +15,7 @@ from ..core.numbers import concat, each, slices, take
 from ..core.patches import join_targets
 from ..core.reduce import in_order
 from ..core.solution import Solution
-from ..inputs.faults import InvalidValue
+from ..inputs.arrays import InvalidValue
 from ..inputs.options import Cluster, Options
 from ..inputs.shapes import Shape
 from ..libraries import NUMPY

@@ -12,7 +12,8 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
 from ..core.numbers import each, fold
-from ..inputs.faults import InvalidValue, refuse_invalid
+from ..inputs.arrays import InvalidValue
+from ..inputs.faults import refuse_invalid
 from ..inputs.labels import grouping_of
 from ..inputs.options import HAC, Cluster, Options
 from ..inputs.regular import Inputs, inputs_of

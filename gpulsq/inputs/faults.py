@@ -10,8 +10,6 @@ from ..libraries import backend_of, to_host
 from .arrays import InvalidValue
 from .regular import Inputs
 
-__all__ = ["InvalidValue", "has_gaps", "refuse_invalid"]
-
 SCAN_VALUES = 1 << 20
 
 

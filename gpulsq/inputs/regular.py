@@ -119,8 +119,7 @@ def inputs_of(
     data = Data(
         features.parts, _reshaped(targets, sets, rows, width), given, sigma is not None, False
     )
-    masked = any(hasattr(part, "mask") for part in data.parts)
-    data = data._replace(drop=True) if masked or missing == "drop" else data
+    data = data._replace(drop=True) if data.is_masked or missing == "drop" else data
     origin = origin_of(X, y, weights, sigma, *data.parts)
     return Inputs(
         data, features, batch, target_shape, target_names, given_shape, origin, row_labels

@@ -23,12 +23,13 @@ MAX_ROWS = 1 << 14  # one matrix product adds them all
 
 def fit(task: Task, data: Data) -> Solution | None:
     """The solution if the fast answer stands; otherwise the array engine must look again."""
-    shape, size, rows = scalar.shape_of(task), task.model.size, data.y.shape[1]
+    size, rows = task.model.size, data.y.shape[1]
     if size > MAX_TERMS + 1 or rows > MAX_ROWS or data.sigma:
         return None
     parts = [numbers_of(part, NUMPY) for part in data.parts]
     if Doubled in map(type, parts):
         return None
+    shape = scalar.shape_of(task)
     columns = np.empty((size + 1 + shape.features + 1, rows))
     values, position = columns[size + 1 :], 0
     for part in parts[: len(data.x) + 1]:
