@@ -1,5 +1,6 @@
 """The simulated GPU is as strict as a real one, and kernels compile and cache without either."""
 
+import enum
 import multiprocessing
 import os
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import array_api_compat
 import numpy as np
 import pytest
-from standin import KernelError, installed, simulator
+from standin import KernelError, cost, installed, simulator
 
 from gpulsq.kernels.cuda import compiler
 from gpulsq.kernels.cuda.compiler import Source
@@ -274,6 +275,51 @@ def test_host_and_device_arrays_do_not_mix(cp):
     assert isinstance(np.float64(2) * device.sum() + device[0], cp.ndarray)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda cp, a: a == enum.IntEnum("Code", "ONE").ONE,
+        lambda cp, a: cp.where(a > 0, enum.IntEnum("Code", "ONE").ONE, a),
+        lambda cp, a: a + [1.0, 2.0, 3.0],  # noqa: RUF005
+        lambda cp, a: cp.concatenate([a, [1.0]]),
+        lambda cp, a: cp.max(a, initial=0),
+        lambda cp, a: a.take(a.astype(int), mode="clip"),
+        lambda cp, a: float(a[:1]),
+        lambda cp, a: a.flags.writeable,
+        lambda cp, a: cp.empty(3, ">f8"),
+    ],
+)
+def test_what_cupy_refuses_is_refused(cp, call):
+    with pytest.raises((TypeError, AttributeError, ValueError)):
+        call(cp, cp.ones(3))
+
+
+def test_work_needs_the_device_of_its_arrays(cp):
+    with cp.cuda.Device(1):
+        other = cp.ones(64)
+    assert other[1:].reshape(7, 9).T.device.id == 1 and other.get().sum() == 64
+    assert cp.asarray(other).device.id == 0
+    with pytest.raises(ValueError, match="different from the current device"):
+        other + 1
+    with pytest.raises(KernelError, match="memory of <CUDA Device 1>"):
+        compiler.load(tile_product, (1.0,))((1,), (32,), (other,) * 4)
+
+
+def test_launches_waits_and_memory_are_counted(cp):
+    a = cp.ones((10, 10))
+    assert cost(lambda: a[1:].T.reshape(10, 9)) == {}
+    assert cost(lambda: cp.concatenate([a + 1, a])) == {"launches": 3, "peak bytes": 2400}
+    assert cost(lambda: bool(a.any()))["waits"] == cost(lambda: a[a > 0])["waits"] == 1
+
+
+def test_a_download_arrives_only_when_it_is_awaited(cp):
+    out = np.zeros(3)
+    cp.ones(3).get(out=out, blocking=False)
+    assert not out.any()
+    cp.cuda.get_current_stream().synchronize()
+    assert out.all()
+
+
 def test_array_api_compat_takes_it_for_cupy(cp):
     xp = array_api_compat.array_namespace(cp.ones(1))
     assert xp.__name__ == "array_api_compat.cupy"
@@ -289,11 +335,10 @@ def test_array_api_compat_takes_it_for_cupy(cp):
 
 @pytest.mark.parametrize("waits", [True, False])
 def test_a_pinned_buffer_is_busy_until_its_copy_is_awaited(cp, waits):
-    runtime, stream, device = cp.cuda.runtime, cp.cuda.Stream(non_blocking=True), cp.empty(4)
-    pinned = cp.cuda.alloc_pinned_memory(32)
-    host = np.frombuffer(pinned, np.float64, 4)
+    stream, device = cp.cuda.Stream(non_blocking=True), cp.empty(4)
+    host = np.frombuffer(cp.cuda.alloc_pinned_memory(32), np.float64, 4)
     host[:] = 1
-    runtime.memcpyAsync(device.data.ptr, pinned.ptr, 32, runtime.memcpyHostToDevice, stream.ptr)
+    device.set(host, stream)
     if waits:
         stream.record().synchronize()
     host[:] = 2

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..libraries import Array, backend_of
+from ..libraries import Array, backend_of, load
 from .design import Basis, term_exponents
 from .estimate import has_enough_rows
 from .model import Model
@@ -21,6 +21,10 @@ class Status(IntEnum):
     RANK_DEFICIENT = 1
     TOO_FEW_ROWS = 2
     NOT_FINITE = 3
+
+    def __cupy_get_ndarray__(self) -> Array:
+        """CuPy takes a subclass of `int` as an operand only through this hook."""
+        return load("cupy").from_host(np.array(self.value, np.int8))
 
 
 REDO = 4  # the status of an answer that failed the error estimate; no caller ever sees it

@@ -1,5 +1,6 @@
 """A stand-in for a GPU: a `cupy` backed by NumPy, whose kernel launches go to a warp simulator."""
 
+import collections
 import contextlib
 import functools
 import sys
@@ -12,14 +13,13 @@ from unittest import mock
 
 import array_api_compat
 import numpy as np
-import pytest
 
 from gpulsq.kernels.cuda import compiler
 
 from . import arrays, ptx, runtime, simulator
 from .simulator import KernelError
 
-__all__ = ["KernelError", "Launch", "fake_cupy", "installed"]
+__all__ = ["KernelError", "Launch", "cost", "installed"]
 
 
 class Launch(NamedTuple):
@@ -28,6 +28,7 @@ class Launch(NamedTuple):
     grid: tuple
     block: tuple
     compiled: compiler.Compiled | None
+    stream: runtime.Stream
 
 
 class _Kernel:
@@ -45,15 +46,20 @@ class _Kernel:
         if np.prod(block) > (self.source.max_threads or 1024):
             raise KernelError(f"a block of {block} threads is more than the kernel allows")
         values = [_argument(*pair) for pair in zip(args, self.source.parameters, strict=True)]
-        launch = Launch(self.factory, self.specialisation, grid, block, self.compiled)
+        stream = stream or runtime.get_current_stream()
+        launch = Launch(self.factory, self.specialisation, grid, block, self.compiled, stream)
         _MODULES["cupy"].launches.append(launch)
-        simulator.launch(self.source.body, grid, block, values)
+        runtime.count("launches")
+        if not runtime.IDLE:
+            simulator.launch(self.source.body, grid, block, values)
 
 
 def _argument(value, parameter):
     if isinstance(value, arrays.ndarray):
+        if value.device != runtime.Device():
+            raise KernelError(f"a kernel on {runtime.Device()} was given memory of {value.device}")
         given, value = f"{value.dtype}*", value._values
-    elif isinstance(value, np.generic | int | float):
+    elif isinstance(value, np.generic) or type(value) in (bool, int, float):
         value = np.asarray(value)[()]
         given, value = value.dtype.name, value if value.dtype.kind == "f" else value.item()
     else:
@@ -85,9 +91,11 @@ class _RawModule:
 
 def _make_modules():
     contents = {
-        "cupy": arrays.CUPY | {"RawModule": _RawModule},
+        "cupy": arrays.CUPY
+        | {"RawModule": _RawModule, "get_default_memory_pool": lambda: runtime.POOL},
         "cupy.cuda": runtime.CUDA,
         "cupy.cuda.device": {"Device": runtime.Device},
+        "cupy.cuda.memory": {"OutOfMemoryError": runtime.OutOfMemoryError},
         "cupy.cuda.runtime": runtime.RUNTIME,
         "cupy.fft": {},
         "cupy.linalg": arrays.LINALG,
@@ -139,10 +147,11 @@ def _exchange_cupy(modules):
 
 
 @contextlib.contextmanager
-def installed(compute_capability="90", double_cost=2, compiled=False):
+def installed(compute_capability="90", double_cost=2, compiled=False, idle=False):
     """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run.
 
     It runs their Python bodies or, if `compiled`, the PTX that the real compiler makes of them.
+    If `idle`, it has the processors of an H100 but runs nothing, and what kernels write reads as 0.
     """
     build = functools.partial(_build, _real_build if compiled else None)
     previous = _exchange_cupy(_MODULES)
@@ -157,6 +166,8 @@ def installed(compute_capability="90", double_cost=2, compiled=False):
             mock.patch.dict(compiler._loaded, clear=True),
             mock.patch.object(runtime.Device, "compute_capability", compute_capability),
             mock.patch.dict(runtime.ATTRIBUTES, SingleToDoublePrecisionPerfRatio=double_cost),
+            mock.patch.dict(runtime.ATTRIBUTES, {"MultiProcessorCount": 132} if idle else {}),
+            mock.patch.object(runtime, "IDLE", idle),
         ):
             yield _MODULES["cupy"]
     finally:
@@ -164,7 +175,10 @@ def installed(compute_capability="90", double_cost=2, compiled=False):
         runtime.Stream.null.uploads.clear()
 
 
-@pytest.fixture
-def fake_cupy():
-    with installed() as cupy:
-        yield cupy
+def cost(call):
+    """The launches, waits and bytes moved of a second `call`, and its peak of device memory."""
+    call()
+    runtime.counts.clear()
+    before = runtime.POOL.peak = runtime.POOL.used
+    call()
+    return runtime.counts + collections.Counter({"peak bytes": runtime.POOL.peak - before})

@@ -1,4 +1,4 @@
-"""CuPy's arrays and functions on NumPy, as strict as CuPy about what is on which side."""
+"""CuPy's arrays and functions on NumPy, no more lenient than CuPy, and counting what they cost."""
 
 import functools
 import operator
@@ -14,27 +14,39 @@ _NO_CONVERSION = (
     "Implicit conversion to a NumPy array is not allowed. "
     "Please use `.get()` to construct a NumPy array explicitly."
 )
+XLA_ALIGNMENT = 16  # bytes
+
+_names = str.split
+
+# The launches of CuPy 14.3's functions that make more than one, found with its CUDA calls stubbed.
+_LAUNCHES = {"tril": 2, "triu": 2, "eye": 2, "cumsum": 2, "searchsorted": 2, "take_along_axis": 5}
+_LAUNCHES |= {"_cholesky": 3, "_inv": 5, "_solve": 5, "qr": 5, "svd": 5, "argsort": 4, "sort": 4}
+# These read a size back from the card, or call Thrust, which waits for it.
+_WAITING = _names("nonzero flatnonzero unique bincount argsort sort median lstsq pinv svd qr")
+_JOINING = _names("concatenate stack column_stack hstack vstack")
+_TAKING_SHAPES = _names("empty zeros ones full")
+_UNKNOWN_OPTIONS = {"where", "initial", "mode", "casting", "min", "max"}
 
 
 class ndarray:
     __hash__ = None
     __array_priority__ = 100
 
-    def __init__(self, values):
+    def __init__(self, values, device=None):
         self._values = values
-        self.device = runtime.Device()
+        self.device = runtime.Device(device)
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError(_NO_CONVERSION)
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        return on_device(getattr(ufunc, method))(*inputs, **options)
+        return on_device(getattr(ufunc, method), elementwise=True)(*inputs, **options)
 
     def __repr__(self):
         return repr(self._values)
 
     def __format__(self, specification):
-        return format(self._values, specification)
+        return format(self.get(), specification)
 
     def __len__(self):
         return len(self._values)
@@ -44,43 +56,67 @@ class ndarray:
 
     def __getitem__(self, index):
         # A full index gives a 0-d view, not a scalar. Host arrays are allowed as indices.
-        index = _unwrap(index if isinstance(index, tuple) else (index,), allow_host=True)
+        parts = index if isinstance(index, tuple) else (index,)
+        _count_indexing(self, parts)
+        index = _unwrap(parts, allow_host=True)
         has_ellipsis = any(part is Ellipsis for part in index)
-        return ndarray(self._values[index if has_ellipsis else (*index, ...)])
+        return _wrap(self._values[index if has_ellipsis else (*index, ...)], [self])
 
     def __setitem__(self, index, value):
         if isinstance(value, list | tuple):
             raise TypeError(f"Unsupported type {type(value)}")
+        if not _count_indexing(self, index if isinstance(index, tuple) else (index,)):
+            runtime.count("launches")
+        _require_current_device([self, *_arrays_in([value])])
         self._values[_unwrap(index, allow_host=True)] = _unwrap(value)
+
+    def __dlpack_device__(self):
+        return self._values.__dlpack_device__()
+
+    def __dlpack__(self, *, stream=None, **options):
+        """For JAX's CPU backend, held to what XLA demands on a GPU."""
+        _require_current_device([self])  # the hand-over waits for the current device's stream
+        if not self.flags.c_contiguous or self.data.ptr % XLA_ALIGNMENT:
+            raise BufferError("XLA takes only compact arrays that are aligned to 16 bytes")
+        return self._values.__dlpack__(**options)
+
+    @property
+    def flags(self):
+        flags = self._values.flags
+        return SimpleNamespace(c_contiguous=flags.c_contiguous, f_contiguous=flags.f_contiguous)
 
     @property
     def data(self):
-        owner = self._values
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        runtime.device_allocations[id(owner)] = owner
         return SimpleNamespace(ptr=self._values.ctypes.data, device_id=self.device.id)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
-        if blocking:
-            (stream or runtime.get_current_stream()).synchronize()
+        runtime.count("launches", not (self.flags.c_contiguous or self.flags.f_contiguous))
+        runtime.count("downloaded bytes", self.nbytes)
+        stream = stream or runtime.get_current_stream()
         if out is None:
-            return self._values.copy(order)
+            out = np.empty(self.shape, self.dtype, order)
         _check_transfer(self, out)
-        out[...] = self._values
+        stream.download(self._values.copy(), out)
+        if blocking:
+            stream.synchronize()
         return out
 
     def set(self, arr, stream=None):
         _check_transfer(self, arr)
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
+        runtime.count("uploaded bytes", self.nbytes)
         self._values[...] = arr
         (stream or runtime.get_current_stream()).note_upload(arr.ctypes.data, arr.nbytes)
 
     def astype(self, dtype, order="K", copy=True):
-        with np.errstate(all="ignore"):
-            values = self._values.astype(dtype, order=order, copy=copy)
-        return self if values is self._values else _wrap(values)
+        converted = on_device(np.ndarray.astype)(self, dtype, order=order, copy=copy)
+        return self if converted._values is self._values else converted
+
+    def copy(self, order="C"):
+        """Onto the current device, whichever holds the array."""
+        runtime.count("launches")
+        return _wrap(self._values.copy(order))
 
 
 def _check_transfer(device, host):
@@ -90,41 +126,107 @@ def _check_transfer(device, host):
         raise ValueError(f"Shape mismatch: {host.shape} and {device.shape}")
 
 
+def _count_indexing(array, parts):
+    """Whether the index has arrays in it, which cost launches."""
+    indices = [part for part in parts if isinstance(part, ndarray | np.ndarray | list)]
+    if indices:
+        _require_current_device([array, *_arrays_in(indices)])
+        runtime.count("launches", 1 if len(indices) == 1 else len(indices) + 2)
+        runtime.count("waits", any(getattr(part, "dtype", None) == bool for part in indices))
+    return bool(indices)
+
+
+def _require_current_device(arrays):
+    for array in arrays:
+        if array.device != runtime.Device():
+            raise ValueError(
+                f"The device where the array resides ({array.device.id}) is different from the "
+                f"current device ({runtime.Device().id})."
+            )
+
+
+def _arrays_in(values):
+    for value in values:
+        if isinstance(value, ndarray):
+            yield value
+        elif type(value) in (list, tuple):
+            yield from _arrays_in(value)
+
+
 def _unwrap(value, allow_host=False):
+    if hasattr(value, "__cupy_get_ndarray__") and not isinstance(value, type):
+        value = value.__cupy_get_ndarray__()
     if isinstance(value, ndarray):
         return value._values
-    if isinstance(value, np.ndarray) and not allow_host:
-        raise TypeError(f"Unsupported type {type(value)}")
     if type(value) in (list, tuple):
         return type(value)(_unwrap(item, allow_host) for item in value)
+    # CuPy goes by a scalar's exact type, so an IntEnum is no integer to it.
+    is_subclass = isinstance(value, int | float) and type(value) not in (bool, int, float)
+    if not allow_host and (
+        isinstance(value, np.ndarray) or (is_subclass and not isinstance(value, np.generic))
+    ):
+        raise TypeError(f"Unsupported type {type(value)}")
     return value
 
 
-def _wrap(value):
-    if isinstance(value, np.ndarray | np.generic):
-        if value.dtype.kind not in "biufc" or value.dtype.char in "gG":
-            raise ValueError(f"Unsupported dtype {value.dtype}")
-        return ndarray(np.asarray(value))
+def _owner(values):
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    return values
+
+
+def _wrap(value, operands=()):
+    """A view stays on the device of the operand that it looks into; other arrays are allocated."""
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_wrap, value))
-    return value
+        return (list if isinstance(value, list) else tuple)(_wrap(v, operands) for v in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if value.dtype.kind not in "biufc" or value.dtype.char in "gG" or not value.dtype.isnative:
+        raise ValueError(f"Unsupported dtype {value.dtype}")
+    value = np.asarray(value)
+    for operand in operands:
+        if _owner(value) is _owner(operand._values):
+            return ndarray(value, operand.device)
+    runtime.POOL.allocate(_owner(value))
+    return ndarray(value)
 
 
-def on_device(function):
+def on_device(function, elementwise=False, is_free=False):
     """`function` for device arrays: no host arrays in, no scalars out, no warnings."""
+    name = getattr(function, "__name__", "function")
+    elementwise = elementwise or isinstance(function, np.ufunc)
 
     def wrapper(*arguments, **options):
-        options = {name: _unwrap(value) for name, value in options.items()}
+        if unknown := _UNKNOWN_OPTIONS & options.keys() - ({"mode"} if name == "qr" else set()):
+            raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
+        _refuse_lists(name, arguments if elementwise else arguments[:1])
+        operands = list(_arrays_in([*arguments, *options.values()]))
+        options = {key: _unwrap(value) for key, value in options.items()}
         with np.errstate(all="ignore"):
-            return _wrap(function(*_unwrap(arguments), **options))
+            result = _wrap(function(*_unwrap(arguments), **options), operands)
+        owners = {id(_owner(operand._values)) for operand in operands}
+        is_view = all(id(_owner(array._values)) in owners for array in _arrays_in([result]))
+        if not (is_free or (is_view and not elementwise and result is not None)):
+            _require_current_device(operands)
+            runtime.count("launches", len(operands) if name in _JOINING else _LAUNCHES.get(name, 1))
+            runtime.count("waits", name in _WAITING)
+        return result
 
-    wrapper.__name__ = wrapper.__qualname__ = getattr(function, "__name__", "function")
+    wrapper.__name__ = wrapper.__qualname__ = name
     return wrapper
+
+
+def _refuse_lists(name, arguments):
+    for argument in arguments:
+        if name in _JOINING:
+            _refuse_lists("", argument)
+        elif isinstance(argument, list | tuple) and name not in _TAKING_SHAPES:
+            raise TypeError(f"Unsupported type {type(argument)}")
 
 
 def _in_place(operation):
     def method(self, other):
-        on_device(operation)(self, other)
+        on_device(operation, elementwise=True)(self, other)
         return self
 
     return method
@@ -132,8 +234,9 @@ def _in_place(operation):
 
 def _to_host(name):
     def method(self):
-        runtime.get_current_stream().synchronize()
-        return getattr(self._values, name)()
+        if self.ndim and name in ("__int__", "__float__"):
+            raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+        return getattr(self.get(), name)()
 
     return method
 
@@ -141,37 +244,43 @@ def _to_host(name):
 def _define_methods():
     define = functools.partial(setattr, ndarray)
     for name in _names("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"):
-        define(f"__{name}__", on_device(getattr(np.ndarray, f"__{name}__")))
-        define(f"__r{name}__", on_device(getattr(np.ndarray, f"__r{name}__")))
+        for method in (f"__{name}__", f"__r{name}__"):
+            define(method, on_device(getattr(np.ndarray, method), elementwise=True))
         define(f"__i{name}__", _in_place(getattr(operator, f"__i{name}__")))
     for name in _names("lt le gt ge eq ne neg pos abs invert"):
-        define(f"__{name}__", on_device(getattr(operator, name)))
+        define(f"__{name}__", on_device(getattr(operator, name), elementwise=True))
     for name in _names("__bool__ __int__ __float__ __complex__ item tolist"):
         define(name, _to_host(name))
-    for name in _names("shape dtype ndim size strides itemsize nbytes flags"):
+    for name in _names("shape dtype ndim size strides itemsize nbytes"):
         define(name, property(operator.attrgetter(f"_values.{name}")))
     for name in _names("T mT real imag"):
         define(name, property(on_device(operator.attrgetter(name))))
     for name in _names(
-        "all any argmax argmin argsort clip conj copy cumprod cumsum diagonal dot fill flatten "
+        "all any argmax argmin argsort clip conj cumprod cumsum diagonal dot fill flatten "
         "max mean min nonzero prod ravel repeat reshape round sort squeeze std sum swapaxes take "
         "trace transpose var view"
     ):
         define(name, on_device(getattr(np.ndarray, name)))
 
 
-_names = str.split
 _define_methods()
 
 
 def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
-    if not isinstance(obj, ndarray):
-        return _wrap(np.array(_unwrap(obj, allow_host=True), dtype, order=order or "K"))
-    return obj.astype(dtype or obj.dtype, order or "K", copy=bool(copy))
+    if isinstance(obj, ndarray):
+        if obj.device != runtime.Device():
+            obj, copy = obj.copy(), False
+        return obj.astype(dtype or obj.dtype, order or "K", copy=bool(copy))
+    if list(_arrays_in([obj])):
+        raise TypeError("Join device arrays with stack, which the stand-in can count.")
+    values = np.array(int(obj) if isinstance(obj, int) and type(obj) is not bool else obj, dtype)
+    runtime.count("uploaded bytes", values.nbytes)
+    runtime.count("waits", blocking)
+    return _wrap(values.astype(values.dtype.newbyteorder("="), order or "K", copy=False))
 
 
 def asarray(a, dtype=None, order=None, *, blocking=False):
-    return array(a, dtype, False, order)
+    return array(a, dtype, False, order, blocking=blocking)
 
 
 def asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
@@ -182,14 +291,16 @@ def from_dlpack(array, *, device=None, copy=None):
     """Unlike CuPy, takes JAX's CPU arrays, which play the part of its GPU arrays."""
     if isinstance(array, np.ndarray):
         raise TypeError("CPU arrays cannot be directly imported to CuPy.")
-    return ndarray(array._values if isinstance(array, ndarray) else np.from_dlpack(array))
+    if isinstance(array, ndarray):
+        return ndarray(array._values, array.device)
+    return ndarray(np.from_dlpack(array), array.device.id)
 
 
-def _poisoned(values):
+def empty(shape, dtype=float, order="C"):
     """Fresh device memory holds old data; make relying on it show."""
-    values[...] = (
-        np.nan if values.dtype.kind in "fc" else np.array(-0x5A5A5A5B).astype(values.dtype)
-    )
+    values = np.zeros(shape, dtype, order)
+    if not runtime.IDLE:
+        values[...] = np.nan if values.dtype.kind == "f" else np.array(-0x5A5A5A5B).astype(dtype)
     return values
 
 
@@ -271,8 +382,8 @@ CUPY = {
     **{name: on_device(getattr(np, name)) for name in _names(_FUNCTIONS)},
     **{name: getattr(np, name) for name in _names(_SHARED_WITH_NUMPY)},
     **{item.__name__: item for item in (ndarray, array, asarray, asnumpy, from_dlpack)},
-    "empty": on_device(lambda *a, **k: _poisoned(np.empty(*a, **k))),
-    "empty_like": on_device(lambda *a, **k: _poisoned(np.empty_like(*a, **k))),
+    "empty": on_device(empty, is_free=True),
+    "empty_like": on_device(lambda a, dtype=None: empty(a.shape, dtype or a.dtype), is_free=True),
     "result_type": _on_dtypes(np.result_type),
     "can_cast": _on_dtypes(np.can_cast),
 }

@@ -1,9 +1,10 @@
-"""CuPy's devices, streams, events and raw copies.
+"""CuPy's devices, streams, events and memory pool, and a count of what they are asked to do.
 
-Work is done at once. So that a missing wait still shows, a stream remembers each upload from pinned
-memory and checks, when it is waited for, that the host has not touched the source in between.
+Work is done at once. So that a missing wait still shows, a stream delivers a download only when it
+is waited for, and then checks that the host has not touched the source of a pinned upload.
 """
 
+import collections
 import ctypes
 import threading
 import weakref
@@ -20,11 +21,12 @@ ATTRIBUTES = {
     "WarpSize": 32,
 }
 MEMORY_BYTES = 1 << 30
-HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
+IDLE = False  # whether kernels are only counted, so that sizes can be real ones
 
-device_allocations = weakref.WeakValueDictionary()
+counts = collections.Counter()
 _pinned_allocations = weakref.WeakValueDictionary()
 _streams = weakref.WeakValueDictionary()
+_delivering = threading.Lock()
 
 
 class _ThreadState(threading.local):
@@ -33,6 +35,43 @@ class _ThreadState(threading.local):
 
 
 _state = _ThreadState()
+
+
+def count(what, times=1):
+    counts[what] += int(times)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Pool:
+    """The bytes of the arrays that are alive, the most there have been, and a cap on them."""
+
+    def __init__(self):
+        self.used = self.peak = self.limit = 0
+
+    def allocate(self, values):
+        if self.limit and self.used + values.nbytes > self.limit:
+            raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes")
+        self.used += values.nbytes
+        self.peak = max(self.peak, self.used)
+        weakref.finalize(values, self._free, values.nbytes)
+
+    def _free(self, size):
+        self.used -= size
+
+    def used_bytes(self):
+        return self.used
+
+    def set_limit(self, size=None):
+        self.limit = size
+
+    def free_all_blocks(self):
+        pass
+
+
+POOL = Pool()
 
 
 class Device:
@@ -93,6 +132,7 @@ class Event:
         self.uploads = list((stream or get_current_stream()).uploads)
 
     def synchronize(self):
+        count("waits")
         for upload in self.uploads:
             upload.finish()
 
@@ -101,7 +141,7 @@ class Stream:
     done = True
 
     def __init__(self, null=False, non_blocking=False, ptds=False):
-        self.ptr, self.uploads = 0 if null else id(self), []
+        self.ptr, self.uploads, self.downloads = 0 if null else id(self), [], collections.deque()
         _streams[self.ptr] = self
 
     def __enter__(self):
@@ -121,6 +161,13 @@ class Stream:
 
     def synchronize(self):
         self.record().synchronize()
+        with _delivering:
+            while self.downloads:
+                values, out = self.downloads.popleft()
+                out[...] = values
+
+    def download(self, values, out):
+        self.downloads.append((values, out))
 
     def note_upload(self, address, size):
         source = _find(_pinned_allocations, address, size)
@@ -158,18 +205,6 @@ def _find(allocations, address, size):
     return None
 
 
-def memcpy_async(destination, source, size, kind, stream):
-    on_device = {
-        HOST_TO_DEVICE: [destination],
-        DEVICE_TO_HOST: [source],
-        DEVICE_TO_DEVICE: [source, destination],
-    }
-    if size and any(_find(device_allocations, at, size) is None for at in on_device[kind]):
-        raise AssertionError(f"a copy of {size} bytes is out of bounds of any device array")
-    ctypes.memmove(destination, source, size)
-    _streams[stream].note_upload(source, size)
-
-
 class CUDARuntimeError(RuntimeError):
     pass
 
@@ -185,9 +220,5 @@ RUNTIME = {
     "getDeviceProperties": lambda device: {"name": b"Simulated GPU"},
     "deviceSynchronize": lambda: Device().synchronize(),
     "memGetInfo": lambda: Device.mem_info,
-    "memcpyAsync": memcpy_async,
-    "memcpyHostToDevice": HOST_TO_DEVICE,
-    "memcpyDeviceToHost": DEVICE_TO_HOST,
-    "memcpyDeviceToDevice": DEVICE_TO_DEVICE,
     "is_hip": False,
 }
