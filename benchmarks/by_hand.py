@@ -5,15 +5,7 @@ from typing import Any
 
 import numpy as np
 
-
-def centred_gram(xp: Any, X: Any, y: Any) -> Any:
-    """No copy of `X`: the intercept is eliminated through the column sums."""
-    rows = X.shape[-2]
-    sums = (xp.ones(rows, X.dtype) @ X)[..., None]
-    transposed = X.swapaxes(-1, -2)
-    gram = transposed @ X - sums * sums.swapaxes(-1, -2) / rows
-    moment = transposed @ y[..., None] - sums * y.mean(-1)[..., None, None]
-    return xp.linalg.solve(gram, moment)[..., 0]
+from gpulsq.check.timing import centred_gram
 
 
 def stacked_gram(xp: Any, X: Any, y: Any) -> Any:

@@ -102,11 +102,21 @@ def on_gpu(problem: Problem) -> list[Peer]:
         tensors = torch.from_dlpack(design), torch.from_dlpack(problem.y[..., None])
         return cupy.from_dlpack(torch.linalg.lstsq(*tensors).solution[..., 1:, 0])
 
+    def torch_cholesky() -> Any:
+        import torch
+
+        A, b = torch.from_dlpack(design), torch.from_dlpack(problem.y[..., None])
+        factor, _ = torch.linalg.cholesky_ex(A.mT @ A)
+        return cupy.from_dlpack(torch.cholesky_solve(A.mT @ b, factor)[..., 1:, 0])
+
     def jax_lstsq() -> Any:
         jnp = load_jax().numpy
         return jnp.linalg.lstsq(jnp.from_dlpack(design), jnp.from_dlpack(problem.y))[0][1:]
 
-    peers = [Peer(LIBRARY, "torch lstsq", torch_lstsq)]
+    peers = [
+        Peer(LIBRARY, "torch lstsq", torch_lstsq),
+        Peer(LIBRARY, "torch cholesky_ex", torch_cholesky),
+    ]
     if design.ndim == 2:
         peers.append(Peer(LIBRARY, "JAX lstsq", jax_lstsq))
         peers.append(

@@ -2,12 +2,15 @@
 
 import contextlib
 import importlib
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import gpulsq
+from gpulsq.kernels.cuda import pieces, pvalues, registers, shift, solve, tiles
+from gpulsq.kernels.cuda.kernel import Kernel
 from gpulsq.libraries import to_host
 
 LIBRARIES = {"numpy": "numpy", "jax": "jax.numpy", "strict": "array_api_strict", "cupy": "cupy"}
@@ -55,10 +58,20 @@ ROUTES = [
 ]
 
 
+# The test extra installs the compiler on Linux, so there its absence is a failure.
+needs_compiler = pytest.mark.skipif(sys.platform != "linux", reason="numba-cuda-mlir needs Linux")
+
 ENGINES = ["array", "kernel"]
 on_eager_routes = pytest.mark.parametrize(
     "route", [route for route in ROUTES if not route.jitted], indirect=True, ids=str
 )
+
+
+def cuda_kernels():
+    """The factory of every CUDA kernel in the package."""
+    modules = (pieces, pvalues, registers, shift, solve, tiles)
+    members = [member for module in modules for member in vars(module).values()]
+    return {member.factory for member in members if isinstance(member, Kernel)}
 
 
 def host(array):

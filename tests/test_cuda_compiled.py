@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 import standin
+from harness import cuda_kernels, host, needs_compiler
 
 import gpulsq
-from gpulsq.kernels.cuda import compiler, pieces, registers, shift, solve, tiles
-from gpulsq.kernels.cuda.kernel import Kernel
+from gpulsq.kernels.cuda import compiler
 
-pytestmark = pytest.mark.skipif(not compiler.is_installed(), reason="needs numba-cuda-mlir")
+pytestmark = needs_compiler
 
 
 def calls():
@@ -21,11 +21,12 @@ def calls():
     return [
         (gpulsq.fit_groups, (counts[::-1], gappy[0, :30], np.arange(30) % 3), {"missing": "drop"}),
         (gpulsq.fit, (X.astype("f4"), gappy), {"weights": weights, "missing": "drop"}),
-        (gpulsq.fit, (rng.normal(size=(81, 65)), y[0, :81]), {}),
+        (gpulsq.fit, (rng.normal(size=(300, 18)), rng.normal(size=300)), {"cov": "HC2"}),
         (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2}),
         (gpulsq.fit, (X[0, :30, 0] + 1e6, y[0, :30]), {"method": "extended"}),
         (gpulsq.fit, (X[0, :20, 0], y[0, :20]), {"method": "extended", "degree": 6}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 8), {}),
+        (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 20), {}),
     ]
 
 
@@ -36,21 +37,20 @@ def frame_bytes(cubin):
 
 
 @pytest.mark.parametrize("capability", ["80", "90"])
-def test_compiled_kernels_are_right_and_stay_in_registers(capability):
+def test_compiled_kernels_are_right_and_stay_in_registers(capability, monkeypatch):
     with standin.installed(capability, compiled=True) as cupy:
-        for call, arguments, options in calls():
-            fit = call(*arguments, backend="cupy", engine="kernel", **options)
+        monkeypatch.setattr("gpulsq.kernels.cuda.plan.direct_window", lambda card: 8)
+        for call, (X, *arguments), options in calls():
+            fit = call(cupy.asarray(X), *arguments, engine="kernel", **options)
+            arguments = (X, *arguments)
             expected = call(*arguments, engine="array", **options)
             assert fit.method == expected.method
             rtol = 1e-14 if fit.method == "extended" else 1e-9
             for name in ("params", "stderr", "aic"):
-                np.testing.assert_allclose(getattr(fit, name), getattr(expected, name), rtol)
+                np.testing.assert_allclose(host(getattr(fit, name)), getattr(expected, name), rtol)
+            np.testing.assert_allclose(host(fit.pvalues), expected.pvalues, 1e-8)
 
-    members = [
-        m for module in (pieces, registers, shift, solve, tiles) for m in vars(module).values()
-    ]
-    kernels = {member.factory for member in members if isinstance(member, Kernel)}
-    assert {launch.factory for launch in cupy.launches} == kernels
+    assert {launch.factory for launch in cupy.launches} == cuda_kernels()
     for launch in cupy.launches:
         assert f"-arch sm_{capability}".encode() in launch.compiled.cubin
         assert f".entry {compiler.entry_name(launch.compiled.cubin)}(" in launch.compiled.ptx

@@ -150,12 +150,13 @@ def test_the_widest_model_that_one_warp_sums(gpu):
     assert (gpu.ran, fit.method) == (MATRIX, "cholesky")
 
 
-def test_wider_models_are_summed_in_panels(gpu):
-    X, y = sample(141, 67)
-    fit = gpu.agrees(gpulsq.fit, X, y, weights=1 + abs(y))
-    assert (gpu.ran, fit.method) == ({"sum_by_matrix"}, "cholesky")
-    gpu.agrees(gpulsq.fit, with_gaps(X, 0.001), y, missing="drop")
-    assert gpulsq.fit(X[:, :33], y, degree=2, backend="cupy").engine == "array"
+def test_wider_models_go_to_the_matrix_library(gpu):
+    X, y = sample(300, 65)
+    fit = gpulsq.fit(X, y, weights=1 + abs(y), backend="cupy")
+    assert (gpu.ran, fit.engine, fit.method) == (set(), "array", "cholesky")
+    np.testing.assert_allclose(fit.params, gpulsq.fit(X, y, weights=1 + abs(y)).params, 1e-10)
+    with pytest.raises(BackendError, match="at most 64 terms"):
+        gpulsq.fit(X, y, backend="cupy", engine="kernel")
 
 
 @pytest.mark.parametrize("rows", [15, 40])
@@ -214,20 +215,119 @@ def test_shuffled_groups_with_one_giant(gpu, monkeypatch, features):
     assert_exact(fit, X[groups == 3], y[groups == 3], 3)
 
 
-def test_only_the_failures_are_redone(gpu):
+def test_only_the_failures_are_redone(gpu, monkeypatch):
     X, y = sample(3, 12, 2)
     targets = np.stack([y, y[::-1], y], axis=-1)
     targets[1, :, 2] = X[1] @ [1, 2] + 1e-7 * y[0]
+    fit_in_kernels, sizes = gpu.kernels.fit, []
+
+    def noting(task, problems, extended):
+        sizes.append((problems.count, problems.width, extended))
+        return fit_in_kernels(task, problems, extended)
+
+    monkeypatch.setattr(gpu.kernels, "fit", noting)
     fit = gpu.agrees(gpulsq.fit, X, targets)
-    assert (gpu.ran, fit.method) == (FUSED | {"sum_in_registers"}, "extended")
+    assert sizes == [(3, 3, False), (1, 1, True)] and fit.method == "extended"
     assert_exact(fit, X[1], targets[1, :, 2], (1, 2))
 
 
-@pytest.mark.parametrize(("rows", "budget"), [(150, 1), (40, 250)])
-def test_the_scratch_is_bounded(gpu, monkeypatch, rows, budget):
-    monkeypatch.setattr("gpulsq.kernels.cuda.launch.SCRATCH_VALUES", budget)
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((60, 1), {"degree": 7}),
+        ((40, 2), {"degree": 2, "interactions": True, "intercept": False}),
+        ((40, 19), {}),
+    ],
+)
+def test_double_double_is_solved_to_thirteen_digits_by_the_kernels(
+    gpu, monkeypatch, shape, options
+):
+    monkeypatch.setattr("gpulsq.engine.solver.Solver.careful", None)
+    X, y = sample(*shape)
+    X = X + (30 if options else 1e4 * X[:, :1])
+    weights = np.random.default_rng(0).uniform(1, 9, len(y))
+    arrays = map(gpu.cupy.asarray, (X, y))
+    fit = gpulsq.fit(*arrays, weights=gpu.cupy.asarray(weights), method="extended", **options)
+    truth = exact(X, y, weights=weights, **options)
+    np.testing.assert_allclose(host(fit.params), truth.params, rtol=1e-13)
+    np.testing.assert_allclose(host(fit.stderr), truth.stderr, rtol=1e-13)
+
+
+@pytest.mark.parametrize("rows", [30, 300])
+def test_a_problem_of_few_rows_has_thirteen_digits(gpu, rows):
+    x = np.linspace(1e3, 1001, rows)
+    y, weights = np.cos(3 * x), (np.arange(rows) % (rows // 30) == 0) * 1.0
+    fit = gpulsq.fit(*map(gpu.cupy.asarray, (x, y)), weights=gpu.cupy.asarray(weights), degree=3)
+    truth = exact(x[weights > 0], y[weights > 0], degree=3)
+    assert fit.method == "extended"
+    np.testing.assert_allclose(host(fit.params), truth.params, rtol=1e-13)
+    np.testing.assert_allclose(host(fit.stderr), truth.stderr, rtol=1e-13)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cov": "HC1"},
+        {"cov": "HC2", "degree": 2, "intercept": False},
+        {"cov": "HC3", "missing": "drop", "weights": np.arange(45) % 4},
+    ],
+    ids=lambda options: options["cov"],
+)
+def test_robust_errors_are_summed_by_a_kernel(gpu, slow, options):
+    if slow:
+        gpu.slow_float64()
+    X, y = sample(2, 45, 2)
+    targets = np.stack([y, with_gaps(y[::-1], 0.1 * ("missing" in options))], axis=-1)
+    gpu.agrees(gpulsq.fit, X, targets, **options)
+    assert "sum_by_tile" in gpu.ran
+
+
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
+def test_errors_of_groups_that_are_dependent_or_too_short(gpu):
+    X, y = sample(60, 3)
+    X[:25, 2], groups = 2 * X[:25, 0], np.repeat([0, 1, 2], [25, 2, 33])
+    for cov in ("classical", "HC3"):
+        fit = gpulsq.fit_groups(gpu.cupy.asarray(X), gpu.cupy.asarray(y), groups, cov=cov)
+        expected = gpulsq.fit_groups(X, y, groups, cov=cov)
+        np.testing.assert_allclose(host(fit.pvalues), expected.pvalues, rtol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"sigma": 2.0}], ids=["t", "normal"])
+def test_p_values_come_from_a_kernel(gpu, options):
+    X, y = sample(3, 9, 2)
+    fit = gpulsq.fit(gpu.cupy.asarray(X), gpu.cupy.asarray(y), **options)
+    np.testing.assert_allclose(host(fit.pvalues), gpulsq.fit(X, y, **options).pvalues, rtol=1e-10)
+    assert "t_tails" in gpu.ran
+
+
+def test_a_column_that_gaps_leave_as_noise_is_dependent(gpu):
+    years = 2000 + np.arange(72) / 12
+    X, (_, y) = np.c_[years, np.sin(2 * np.pi * years)], sample(72, 1)
+    with pytest.warns(gpulsq.RankWarning, match="1 of 2"):
+        fit = gpu.agrees(
+            gpulsq.fit, X, np.c_[y, np.where(np.arange(72) % 6, np.nan, y)], missing="drop"
+        )
+    assert fit.rank.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((3, 520, 1), {}), ((3, 260, 10), {}), ((3, 260, 10), {"method": "extended"})],
+)
+@pytest.mark.parametrize("room", [1, 6])
+def test_the_scratch_is_bounded(gpu, monkeypatch, shape, options, room):
+    from gpulsq.kernels.cuda import launch
+
+    budget = room * launch.packed_size(shape[2] + 1) * (1 + bool(options))
+    sum_pieces, sizes = launch._sum_pieces, []
+    monkeypatch.setattr(launch, "SCRATCH_VALUES", budget)
     monkeypatch.setattr("gpulsq.kernels.cuda.plan.TILE_ROWS", 128)
-    gpu.agrees(gpulsq.fit, *sample(3, rows, 10))
+    monkeypatch.setattr(
+        launch, "_sum_pieces", lambda *a: sizes.append(a[-1][-1].out.size) or sum_pieces(*a)
+    )
+    gpu.agrees(gpulsq.fit, *sample(*shape), **options)
+    assert sizes and max(sizes) <= budget
 
 
 def test_pieces_are_added_over_several_levels(gpu):
@@ -278,16 +378,17 @@ def test_windows(gpu, window):
     X, y = sample(100, 2)
     y[20] = 1e9
     fit = gpu.agrees(gpulsq.fit_rolling, X, y, window, min_rows=5)
-    assert "fit_windows" in gpu.ran
+    assert ("fit_windows" in gpu.ran) == (window not in (7, 16))  # short ones are fitted directly
     rows = slice(0 if window is None else 100 - window, 100)
     assert_exact(fit, X[rows], y[rows], 99)
 
 
-def test_windows_within_groups_with_gaps_in_each_target(gpu):
+@pytest.mark.parametrize("window", [12, 20])
+def test_windows_within_groups_with_gaps_in_each_target(gpu, window):
     X, y = sample(90, 1)
     targets = with_gaps(np.stack([y, y[::-1]], axis=-1), 0.1)
     options = {"groups": np.arange(90) % 2, "missing": "drop", "min_rows": 5, "degree": 2}
-    gpu.agrees(gpulsq.fit_rolling, X, targets, 20, weights=abs(y), **options)
+    gpu.agrees(gpulsq.fit_rolling, X, targets, window, weights=abs(y), **options)
 
 
 def test_many_clean_targets_of_a_slow_card_go_to_the_matrix_library(gpu):

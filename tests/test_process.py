@@ -17,7 +17,16 @@ from numpy.testing import assert_array_equal
 
 import gpulsq
 
-LAYERS = ["libraries", "core", "inputs kernels", "engine", "results", "fitting", "sklearn xarray"]
+LAYERS = [
+    "libraries",
+    "core",
+    "inputs kernels",
+    "engine",
+    "results",
+    "fitting",
+    "sklearn xarray check",
+    "__main__",
+]
 
 BITS = """
 import numpy as np, gpulsq

@@ -12,14 +12,13 @@ from pathlib import Path
 import array_api_compat
 import numpy as np
 import pytest
+from harness import needs_compiler
 from standin import KernelError, cost, installed, simulator
 
 from gpulsq.kernels.cuda import compiler
 from gpulsq.kernels.cuda.compiler import Source
 from gpulsq.kernels.cuda.kernel import Kernel
 from gpulsq.kernels.cuda.trace import ALL_LANES, MMA, Exact
-
-needs_compiler = pytest.mark.skipif(not compiler.is_installed(), reason="needs numba-cuda-mlir")
 
 
 @pytest.fixture

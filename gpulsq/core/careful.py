@@ -8,7 +8,7 @@ from .doubled import Doubled
 from .elimination import Eliminated, Tolerance, eliminate_gram, eliminate_rows, tolerance_of
 from .estimate import is_finite
 from .model import Model
-from .normal_equations import penalty_rows, total_squares
+from .normal_equations import grain_by_design, penalty_rows, total_squares
 from .numbers import (
     Number,
     concat,
@@ -41,7 +41,7 @@ def solve_sums(task: Task, summary: Summary) -> Solution:
     system = sums.gram if penalty is None else sums.gram + dot(penalty.mT, penalty)
     norms = xp.sqrt(diagonal(rounded(system)))
     floor = EXTENDED_FLOOR if extended else PLAIN_GRAM_FLOOR
-    tolerance = _tolerance(task, basis, rounded(sums.gram), norms, floor)
+    tolerance = _tolerance(task, basis, rounded(sums.gram), sums.tally, norms, floor)
 
     # Without an intercept the constant is one more target, to learn whether the terms span it.
     cross = concat([sums.cross, sums.gram[:, :, : model.first]], -1)
@@ -77,7 +77,7 @@ def solve_compressed(task: Task, basis: Basis, block: Compressed) -> Solution:
         right = concat([right, xp.zeros_like(penalty[..., :1] * right[:, :1, :])], 1)
     norms = xp.sqrt(xp.vecdot(system.mT, system.mT))
     floor = QR_FLOOR_IN_ROUNDOFFS * unit_roundoff(terms)
-    tolerance = _tolerance(task, basis, terms.mT @ terms, norms, floor)
+    tolerance = _tolerance(task, basis, terms.mT @ terms, tally, norms, floor)
 
     eliminated, residuals = eliminate_rows(system, right, model.first, tolerance)
     residuals = residuals[..., : terms.shape[1]]
@@ -132,7 +132,9 @@ def _to_raw(model: Model, basis: Basis, extended: bool) -> Number:
     return to_raw_powers(model, basis.shift, exponents.x, extended)
 
 
-def _tolerance(task: Task, basis: Basis, gram: Array, norms: Array, floor: float) -> Tolerance:
+def _tolerance(
+    task: Task, basis: Basis, gram: Array, tally: Array, norms: Array, floor: float
+) -> Tolerance:
     backend, exponents = backend_of(gram), basis.exponents()
     assert exponents is not None
     xp, model = backend.xp, task.model
@@ -142,7 +144,7 @@ def _tolerance(task: Task, basis: Basis, gram: Array, norms: Array, floor: float
         magnitude = xp.hypot(magnitude, basis.shift * power_of_two(-exponents.x))
     noise = magnitude * backend.cast(backend.from_host(task.rounding))
     if task.grain is not None:
-        noise = noise + backend.from_host(task.grain) * power_of_two(-exponents.x)
+        noise = noise + grain_by_design(task, tally) * power_of_two(-exponents.x)
     if task.ridge is not None:  # a penalty determines the solution whatever the rounding
         noise = xp.where(xp.asarray(task.ridge) > 0, 0.0, noise)
     return tolerance_of(model, gram, norms, noise, floor)

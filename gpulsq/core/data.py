@@ -50,6 +50,11 @@ class Data(NamedTuple):
     def is_masked(self) -> bool:
         return any(hasattr(part, "mask") for part in self.parts)
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether rows may count for more or less than 1."""
+        return self.drop or self.given is not None
+
     def cut(
         self, batch: slice = EVERYTHING, rows: slice = EVERYTHING, targets: slice = EVERYTHING
     ) -> "Data":

@@ -54,6 +54,11 @@ def rounding_share(rounding: Any, shift: Any, mass: Any, squared_norm: Any) -> A
     return rounding * rounding * (1.0 + shift * shift * mass / squared_norm)
 
 
+def noise_share(noise: Any, mass: Any, squared_norm: Any) -> Any:
+    """The same for a column's noise floor, which is absolute."""
+    return mass * (noise * noise) / squared_norm
+
+
 def factor_stands(error: Any, kappa: Any, rounding: Any, degree: Any) -> Any:
     """Whether the covariance is accurate and the full rank beyond doubt.
 

@@ -96,6 +96,11 @@ class Model:
         return np.array(sorted(rows, key=lambda row: row[1]))
 
     @cached_property
+    def link_start(self) -> np.ndarray:
+        """Where the links of each part start, and where the last end."""
+        return np.searchsorted(self.links[:, 1], np.arange(self.size + 1))
+
+    @cached_property
     def link_matrices(self) -> tuple[np.ndarray, np.ndarray]:
         """`rest` and `count` of the links, indexed by [term, part]."""
         term, part, rest, count = self.links.T

@@ -17,7 +17,7 @@ from .numbers import (
     take,
     unit_roundoff,
 )
-from .rows import USABLE
+from .rows import PRESENT, USABLE
 from .solution import REDO, Scaled, Solution, Task, in_user_units
 from .summary import Summary, Sums
 
@@ -53,8 +53,16 @@ def penalty_rows(task: Task, basis: Basis, to_raw: Number) -> Number | None:
     return exactly_times(rows, power_of_two(xp.clip(exponent, max=limit))[..., None])
 
 
-def factorise(task: Task, basis: Basis, gram: Array) -> Factored:
-    model, exponents = task.model, basis.exponents()
+def grain_by_design(task: Task, tally: Array) -> Array:
+    """The task's grain for the designs that have lost rows, and 0 for the others."""
+    assert task.grain is not None
+    backend = backend_of(tally)
+    has_lost_rows = tally[:, USABLE, None] < tally[:, PRESENT, None]
+    return backend.xp.where(has_lost_rows, backend.from_host(task.grain), 0.0)
+
+
+def factorise(task: Task, basis: Basis, sums: Sums) -> Factored:
+    model, exponents, gram = task.model, basis.exponents(), sums.gram
     backend = backend_of(gram)
     xp, size = backend.xp, model.size
     to_raw = to_raw_powers(model, basis.shift, exponents and exponents.x, extended=False)
@@ -85,6 +93,10 @@ def factorise(task: Task, basis: Basis, gram: Array) -> Factored:
         shift = shift * 0.0
     linear = take(data_squares, model.linear, -1)
     rounding = estimate.rounding_share(backend.from_host(task.rounding), shift, mass, linear)
+    if task.grain is not None:
+        grain = grain_by_design(task, sums.tally)
+        grain = grain if exponents is None else grain * power_of_two(-exponents.x)
+        rounding = rounding + estimate.noise_share(grain, mass, linear)
     return Factored(
         *(factor, unit_gram, norms, to_raw, penalty, has_constant, sound),
         kappa=xp.vecdot(flat, flat),
@@ -123,7 +135,7 @@ def attempt(task: Task, summary: Summary) -> Solution:
     """Solve every problem, and give those that fail the estimate the status REDO."""
     basis, sums = summary.basis, Sums(*map(rounded, summary.sums))
     xp = backend_of(sums.gram).xp
-    factored = factorise(task, basis, sums.gram)
+    factored = factorise(task, basis, sums)
     internal, rss = substitute(task, factored, sums)
     raw = internal @ factored.to_raw
     tss = total_squares(sums, factored.has_constant)
@@ -137,7 +149,7 @@ def attempt(task: Task, summary: Summary) -> Solution:
     else:
         stands = _factor_stands(task, factored)[:, None] & estimate.in_range(sums.squares)
     finite = estimate.is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares)
-    if not xp.all(stands):  # a constant target has nothing to get wrong
+    if xp.any(~stands):  # a constant target has nothing to get wrong
         products = xp.sum(xp.abs(sums.cross), axis=1) + sums.squares
         constant = estimate.is_constant(products, sums.gram[:, :1, 0])
         stands = stands | (constant & _factor_stands(task, factored)[:, None])

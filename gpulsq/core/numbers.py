@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..libraries import Array, Backend, backend_of
+from ..libraries import Array, Backend, backend_of, download
 from ..libraries.base import exponent_limit
 from .doubled import Doubled
 
@@ -39,6 +39,14 @@ def each(function: Callable[..., Array], *trees: Any) -> Any:
         pairs = [doubled(tree) for tree in trees]
         return Doubled(function(*(p.high for p in pairs)), function(*(p.low for p in pairs)))
     return function(*trees)
+
+
+def on_host(tree: Tree) -> Tree:
+    """All the arrays of `tree` as NumPy's, after one wait for their device."""
+    arrays: list[Array] = []
+    each(arrays.append, tree)
+    copies = iter(download(arrays))
+    return each(lambda _: next(copies), tree)
 
 
 def concat(values: Sequence[Tree], axis: int = 0) -> Tree:
@@ -117,6 +125,11 @@ def total(value: Number, axis: int) -> Number:
     def cut(index: int | slice) -> Number:
         return value[(*[slice(None)] * (axis % len(value.shape)), index, ...)]
 
+    if (
+        not isinstance(value, Doubled)
+        and (summed := backend_of(value).tree_sum(value, axis)) is not None
+    ):
+        return summed
     while (count := value.shape[axis]) > 1:
         half = count // 2
         pairs = cut(slice(0, half)) + cut(slice(half, 2 * half))
@@ -161,9 +174,7 @@ def power_of_two(exponent: Array) -> Array:
 
 
 def times_power_of_two(value: Number, exponent: Array) -> Number:
-    """In two steps, so that the factor cannot overflow when the product does not."""
-    half = exponent // 2
-    return exactly_times(exactly_times(value, power_of_two(half)), power_of_two(exponent - half))
+    return each(lambda part: backend_of(exponent).ldexp(part, exponent), value)
 
 
 def length(vectors: Array) -> Array:

@@ -11,6 +11,7 @@ from ..libraries import Array, Backend, to_host
 from .data import Data, Deferred, numbers_of, side_by_side
 from .numbers import backend_for, each, rounded, slices, take
 from .rows import Rows, rows_of
+from .segments import Segments
 
 Positions = slice | np.ndarray
 
@@ -19,15 +20,14 @@ Positions = slice | np.ndarray
 class Problems:
     """A design is one set of rows with the targets that use all of them.
 
-    The sets are the entries of the batch or, if `start` is given, segments of its only entry. With
+    The sets are the entries of the batch or, if given, the `segments` of its only entry. With
     `separate`, targets have rows of their own: design `set * targets + target` has just one.
     """
 
     data: Data
     separate: bool = False
-    start: np.ndarray | None = None
-    stop: np.ndarray | None = None
-    order: Array | None = None  # the row at each position that `start` and `stop` count
+    segments: Segments | None = None
+    order: Array | None = None  # the row at each position that `segments` count
     chosen: range | np.ndarray | None = None  # the designs wanted, if not all
     targets: range | np.ndarray | None = None  # the shared targets wanted, if not all
 
@@ -39,7 +39,7 @@ class Problems:
     def count(self) -> int:
         if self.chosen is not None:
             return len(self.chosen)
-        sets = self.data.y.shape[0] if self.start is None else len(self.start)
+        sets = self.data.y.shape[0] if self.segments is None else self.segments.count
         return sets * self.designs_per_set
 
     @property
@@ -48,6 +48,11 @@ class Problems:
         if self.targets is not None:
             return len(self.targets)
         return 1 if self.separate else self.data.y.shape[2]
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether rows, or the padding of a block, may count for more or less than 1."""
+        return self.data.is_weighted or self.segments is not None
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -60,15 +65,17 @@ class Problems:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The rows of each design; a single entry if they are the same for all."""
-        if self.start is None or self.stop is None:
+        if self.segments is None:
             return np.array([self.data.y.shape[1]])
         if self.chosen is None and not self.separate:
-            return self.stop - self.start
-        return self.stop[self.sets] - self.start[self.sets]
+            return self.segments.lengths
+        return self.segments.lengths[self.sets]
 
     @cached_property
     def longest(self) -> int:
-        return self.data.y.shape[1] if self.start is None else int(self.lengths.max())
+        if self.segments is None:
+            return self.data.y.shape[1]
+        return self.segments.longest if self.chosen is None else int(self.lengths.max())
 
     def select(self, positions: Positions) -> "Problems":
         """Some of the designs, in ascending order."""
@@ -81,7 +88,7 @@ class Problems:
 
     def bundles(self, per_bundle: Callable[[int], int]) -> Iterator[tuple[Positions, "Problems"]]:
         """Designs of similar length together, `per_bundle(length)` at most, so padding is small."""
-        if self.start is None:
+        if self.segments is None:
             for cut in slices(self.count, per_bundle(self.longest)):
                 yield cut, self.select(cut)
             return
@@ -130,15 +137,15 @@ class Problems:
     @property
     def _is_sliceable(self) -> bool:
         picked = isinstance(self.chosen, np.ndarray) or isinstance(self.targets, np.ndarray)
-        return self.start is None and self.order is None and not self.separate and not picked
+        return self.segments is None and self.order is None and not self.separate and not picked
 
     def _locate(
         self, offsets: range, inside: np.ndarray | None
     ) -> tuple[np.ndarray, Array, np.ndarray | None]:
         batch, index = self.sets[:, None], _as_array(offsets)[None, :]
-        if self.start is not None:
+        if self.segments is not None:
             inside = index < self.lengths[:, None] if inside is None else inside
-            batch, index = batch[:1] * 0, self.start[batch] + np.where(inside, index, 0)
+            batch, index = batch[:1] * 0, self.segments.start[batch] + np.where(inside, index, 0)
         if self.order is not None:
             index = take(self.order, index)
         return batch, index, inside

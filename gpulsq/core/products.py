@@ -25,6 +25,12 @@ def longest_sum(columns: int) -> int:
     return RUN if columns < WIDE else LIBRARY_RUN
 
 
+def in_whole_runs(rows: int) -> int:
+    """At most so many rows, such that neither they nor their runs leave a remainder to add."""
+    unit = RUN * 64 if rows >= RUN * 64 else 1
+    return rows // unit * unit
+
+
 def inner_products(left: Number, right: Number) -> Number:
     """`left.mT @ right`, with an error that stops growing after one run of rows."""
     *batch, rows, columns = left.shape

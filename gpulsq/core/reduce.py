@@ -1,15 +1,19 @@
 """The array engine: reduce rows to a summary block by block, with the backend's own operations."""
 
+import operator
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..libraries import Backend, to_host
-from .design import Basis
+from ..libraries import Array, Backend, to_host
+from .design import Basis, design_in_parts
 from .model import Model
-from .numbers import assign, concat, fold, take
+from .numbers import assign, concat, diagonal, each, fold, take
 from .problems import Positions, Problems
+from .products import in_whole_runs, inner_products
+from .rows import Rows, full_tally
 from .summary import Compressed, Sums, add_sums, compressed_of, merge_compressed, sums_of
 from .survey import centre_of, for_model, merge_surveys, survey_of
 
@@ -18,6 +22,11 @@ Tree = TypeVar("Tree")
 SAMPLE_ROWS = 32
 GUESS_ROWS = 1024
 EXTENDED_COST = 8  # how many times more temporary memory double-double takes
+
+
+class _Products(NamedTuple):
+    gram: Array
+    tally: Array | None
 
 
 def by_bundle(
@@ -78,8 +87,28 @@ def summed(
     backend: Backend, model: Model, problems: Problems, basis: Basis, extended: bool
 ) -> Sums:
     rows = block_rows(backend, model, problems, EXTENDED_COST if extended else 1)
+    if backend.is_launch_bound and not extended and problems.width <= model.size:
+        return _summed_in_one_product(backend, model, problems, basis, rows)
     blocks = problems.blocks(backend, rows)
     return fold(add_sums, (sums_of(model, block, basis, extended) for block in blocks))
+
+
+def _summed_in_one_product(
+    backend: Backend, model: Model, problems: Problems, basis: Basis, rows: int
+) -> Sums:
+    """The Gram matrix of the terms and targets side by side, in the fewest operations."""
+    size, is_masked = model.size, problems.is_masked
+
+    def of_block(block: Rows) -> _Products:
+        columns = concat(design_in_parts(model, block, basis, extended=False), -1)
+        return _Products(inner_products(columns, columns), block.tally() if is_masked else None)
+
+    # Without powers, a block needs few enough temporaries to be twice as large.
+    blocks = problems.blocks(backend, in_whole_runs(rows * 2 if model.degree == 1 else rows))
+    gram, tally = fold(partial(each, operator.add), map(of_block, blocks))
+    if tally is None:
+        tally = full_tally(backend, problems.count, problems.longest)
+    return Sums(gram[:, :size, :size], gram[:, :size, size:], diagonal(gram)[:, size:], tally)
 
 
 def compressed(backend: Backend, model: Model, problems: Problems, basis: Basis) -> Compressed:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..libraries import Array, backend_of
+from ..libraries import Array, Backend, backend_of
 from .numbers import Number, backend_for, doubled, rounded, sqrt, where
 from .products import column_sums
 
@@ -56,11 +56,14 @@ class Rows(NamedTuple):
         """(designs, 3)"""
         if self.usable is not None:
             return column_sums(self.row_tallies())
-        backend = backend_for(self.x)
-        designs, rows, _ = self.x.shape
-        return backend.xp.asarray([[rows, rows, 0]], dtype=backend.real) * backend.xp.ones(
-            (designs, 1), dtype=backend.real
-        )
+        return full_tally(backend_for(self.x), *self.x.shape[:2])
+
+
+def full_tally(backend: Backend, designs: int, rows: int) -> Array:
+    """The tally of designs whose rows all have weight 1."""
+    xp = backend.xp
+    counts = xp.asarray([[rows, rows, 0]], dtype=backend.real)
+    return counts * xp.ones((designs, 1), dtype=backend.real)
 
 
 def rows_of(

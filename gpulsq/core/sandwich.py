@@ -12,11 +12,13 @@ import numpy as np
 from ..libraries import Array, Backend, backend_of
 from .design import centred, terms_of
 from .model import Model
-from .numbers import concat, fold, power_of_two
+from .numbers import concat, fold, power_of_two, unit_roundoff
 from .problems import Problems
 from .products import column_sums, inner_products
 from .rows import Rows
 from .solution import Solution, Status, unpack_factor
+
+LEAST_REST_IN_ROUNDOFFS = 128  # a leverage that is nearer to 1 counts as 1
 
 
 class Whitened(NamedTuple):
@@ -33,9 +35,8 @@ class Whitened(NamedTuple):
         xp = backend_of(self.terms).xp
         rest = 1 - xp.vecdot(self.terms, self.terms)[..., None]
         # A row that alone determines a term says nothing about its own error.
-        return (
-            self.residuals / xp.where(rest > 64 * xp.finfo(rest.dtype).eps, rest, xp.nan) ** power
-        )
+        is_left = rest > LEAST_REST_IN_ROUNDOFFS * unit_roundoff(rest)
+        return self.residuals / xp.where(is_left, rest, xp.nan) ** power
 
 
 def whiten(model: Model, solution: Solution, blocks: Iterable[Rows]) -> Iterator[Whitened]:

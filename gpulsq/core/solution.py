@@ -120,7 +120,7 @@ def in_user_units(task: Task, basis: Basis, tally: Array, answer: Scaled) -> Sol
         dependent = xp.zeros((designs, model.size), dtype=xp.bool)
     enough = has_enough_rows(nobs, tally[:, PRESENT], task.min_rows, task.capped)[:, None]
     solved = enough & answer.finite
-    if backend.name == "jax" or not xp.all(solved):
+    if backend.name == "jax" or xp.any(~solved):
         failure = xp.astype(Status.NOT_FINITE.value - xp.astype(answer.finite, xp.int8), xp.int8)
         status = xp.where(solved, status, failure)
         params, internal = (xp.where(solved[..., None], a, xp.nan) for a in (params, internal))

@@ -27,6 +27,7 @@ from .numbers import (
 )
 from .problems import Positions, Problems
 from .rows import Rows
+from .segments import Segments
 from .summary import Sums, unpack_sums
 from .survey import for_model
 
@@ -50,18 +51,18 @@ class Windows:
     def alone(self, designs: np.ndarray, offsets: np.ndarray) -> Problems:
         """Some of the windows as ordinary problems."""
         runs = self.runs
-        assert runs.start is not None
+        assert runs.segments is not None
         sets, per_set = runs.sets[designs], runs.designs_per_set
-        stop = runs.start[sets] + offsets + 1
+        stop = runs.segments.start[sets] + offsets + 1
         start = np.maximum(stop - self.window, self.origin[sets])
         chosen = np.arange(len(sets)) * per_set + runs.ids[designs] % per_set
-        return replace(runs, start=start, stop=stop, chosen=chosen)
+        return replace(runs, segments=Segments(start, stop, overlap=True), chosen=chosen)
 
     def outputs(self, designs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Where those windows stand in a result that is aligned with the input rows."""
         runs = self.runs
-        assert runs.start is not None
-        rows = runs.start[runs.sets[designs]] + offsets
+        assert runs.segments is not None
+        rows = runs.segments.start[runs.sets[designs]] + offsets
         if runs.order is not None:
             rows = to_host(take(runs.order, rows))
         return rows * runs.designs_per_set + runs.ids[designs] % runs.designs_per_set
@@ -69,16 +70,16 @@ class Windows:
     def members_at(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of `outputs`, sorted by design."""
         runs = self.runs
-        assert runs.start is not None
+        assert runs.segments is not None
         positions, target = np.divmod(outputs, runs.designs_per_set)
         if runs.order is not None:
             position_of = np.empty(runs.order.shape[0], int)
             position_of[to_host(runs.order)] = np.arange(len(position_of))
             positions = position_of[positions]
-        run = np.searchsorted(runs.start, positions, "right") - 1
+        run = np.searchsorted(runs.segments.start, positions, "right") - 1
         designs = run * runs.designs_per_set + target
         by_design = np.argsort(designs, kind="stable")
-        return designs[by_design], (positions - runs.start[run])[by_design]
+        return designs[by_design], (positions - runs.segments.start[run])[by_design]
 
     def members(self) -> tuple[np.ndarray, np.ndarray]:
         """The design and the offset in its run of every window."""
@@ -86,17 +87,18 @@ class Windows:
 
 
 def windows_of(backend: Backend, model: Model, groups: Problems, window: int, run: int) -> Windows:
-    assert groups.start is not None and groups.stop is not None
-    group, index = ragged_range(-(-(groups.stop - groups.start) // window))
-    block_start = groups.start[group] + index * window
-    block_stop = np.minimum(block_start + window, groups.stop[group])
+    segments = groups.segments
+    assert segments is not None
+    group, index = ragged_range(-(-segments.lengths // window))
+    block_start = segments.start[group] + index * window
+    block_stop = np.minimum(block_start + window, segments.stop[group])
     block, place = ragged_range(-(-(block_stop - block_start) // run))
     start = block_start[block] + place * run
-    runs = replace(groups, start=start, stop=np.minimum(start + run, block_stop[block]))
+    runs = replace(groups, segments=Segments(start, np.minimum(start + run, block_stop[block])))
     head = np.where(index[block] > 0, np.minimum(run, window - place * run), 0)
-    anchors = _anchors(backend, replace(groups, start=block_start, stop=block_stop))
+    anchors = _anchors(backend, replace(groups, segments=Segments(block_start, block_stop)))
     basis = take(for_model(model, anchors), _designs_of(block, groups.designs_per_set))
-    return Windows(runs, window, place, head, groups.start[group][block], basis)
+    return Windows(runs, window, place, head, segments.start[group][block], basis)
 
 
 def scaled(windows: Windows) -> Windows:
@@ -153,6 +155,9 @@ def window_sums(backend: Backend, model: Model, windows: Windows, extended: bool
 
 def _anchors(backend: Backend, blocks: Problems) -> Basis:
     """The first usable row of each block. Every window that ends there or later holds it."""
+    if not blocks.data.is_weighted:
+        x, y, *_ = blocks.read(backend, range(1))
+        return Basis(rounded(x)[:, 0, :], rounded(y)[:, 0, :])
     xp, waiting = backend.xp, np.arange(blocks.count)
     basis, first, count = None, 0, 1
     while len(waiting):

@@ -31,10 +31,19 @@ class Choice(NamedTuple):
 
 
 def choose(
-    name: str | None, engine: str, method: str, origin: Origin, model: Model, values: int
+    name: str | None,
+    engine: str,
+    method: str,
+    origin: Origin,
+    card: int | None,
+    model: Model,
+    values: int,
 ) -> Choice:
     backend = origin.backend if name is None else load(name)
-    device = origin.device if name is None or backend is origin.backend else None
+    if backend.name == "cupy":
+        device = card
+    else:
+        device = origin.device if name is None or backend is origin.backend else None
     array = Choice(backend.name, backend, device, None)
     if engine == "array":
         return array
@@ -52,11 +61,13 @@ def _with_kernels(array: Choice, model: Model) -> Choice | str:
     """`array` with the kernels for its device, or why there are none."""
     backend, device = array.backend, array.device
     if array.name == "jax":
-        target = backend.device(device)  # type: ignore[attr-defined]
-        if target.platform == "cpu":
+        from ..libraries import jax
+
+        target = jax.JAX.device(device)
+        if (card := jax.card_of(target)) is not None and find_spec("cupy"):
+            backend, device = load("cupy"), card
+        elif target.platform == "cpu":
             backend, device = NUMPY, None
-        elif target.platform == "gpu" and find_spec("cupy"):
-            backend, device = load("cupy"), target.local_hardware_id
         else:
             return f"JAX arrays on a {target.platform.upper()} reach kernels only through CuPy"
     kernels: Kernels

@@ -25,8 +25,6 @@ class Reader:
 
     def ready(self, problems: Problems) -> Problems:
         """Loaded, unless it has to be streamed."""
-        if self.choice.name == "jax" and self.kernels is not None:
-            problems = replace(problems, data=problems.data.map(self.backend.view))
         return problems if self.is_streamed(problems) else self.loaded(problems)
 
     def loaded(self, problems: Problems) -> Problems:
@@ -39,7 +37,7 @@ class Reader:
 
     def is_streamed(self, problems: Problems) -> bool:
         """Whether the data is read a piece at a time."""
-        if problems.start is not None or self._values(problems) <= PIECE_VALUES:
+        if problems.segments is not None or self._values(problems) <= PIECE_VALUES:
             return False
         return self.advance is not None or not self._is_loaded(problems)
 

@@ -11,6 +11,7 @@ from ..core.design import Basis
 from ..core.normal_equations import attempt
 from ..core.numbers import Number, assign, concat, copied, ragged_range, slices, take
 from ..core.problems import Positions, Problems
+from ..core.segments import trailing_windows
 from ..core.solution import REDO, Solution
 from ..core.summary import Summary, pack_sums, shifted_well
 from ..core.windows import Windows, scaled, window_sums, windows_of, with_carry
@@ -24,6 +25,14 @@ Members = tuple[np.ndarray, np.ndarray]  # windows, as the design of their run a
 def solve_windows(solver: Solver, groups: Problems, window: int) -> Solution:
     """One design for each row of the data and target, aligned with the input."""
     task, kernels, groups = solver.task, solver.kernels, solver.loaded(groups)
+    if (
+        kernels
+        and groups.segments
+        and min(window, groups.longest) <= kernels.direct_window(task.model)
+    ):
+        rows = groups.data.y.shape[1]
+        each_window = trailing_windows(solver.backend, groups.segments, groups.order, rows, window)
+        return solver.solve(replace(groups, segments=each_window))
     run = kernels and task.method != "lu" and kernels.run_length(task.model)
     windows = windows_of(solver.backend, task.model, groups, window, run or ARRAY_RUN)
     if task.method in ("qr", "extended"):
@@ -38,7 +47,7 @@ def solve_windows(solver: Solver, groups: Problems, window: int) -> Solution:
 
     left = _failed(solver, windows, solution)
     fused = kernels if run and task.method == "auto" else None
-    if left is not None and fused and fused.solves_extended and _worth_a_scan(windows, left):
+    if left is not None and fused and fused.scans_extended and _worth_a_scan(windows, left):
         solver.used("extended")
         failing = _carried(solver, windows, True).select(np.unique(left[0]))
         solution = fused.fit_windows(task, failing, solution)

@@ -13,6 +13,7 @@ from ..core.problems import Problems
 from ..core.sandwich import Whitened
 from ..core.solution import Solution
 from ..inputs.options import HAC
+from ..kernels.protocol import Kernels
 from ..libraries import Array, Backend, to_host
 
 Tree = TypeVar("Tree")
@@ -33,10 +34,14 @@ def robust(
     problems: Problems,
     solution: Solution,
     cov: str | HAC | np.ndarray,
+    kernels: Kernels | None = None,
 ) -> Robust:
     """`cov` is the name of an estimator, a `HAC`, or an integer cluster for each row."""
     if isinstance(cov, str):
         power = LEVERAGE_POWERS[cov]
+        meat = None if kernels is None else kernels.robust_meat(model, problems, solution, power)
+        if meat is not None:
+            return Robust(meat)
         return _reduced(
             lambda _, blocks: Robust(sandwich.independent_meat(blocks, power)),
             *(backend, model, problems, solution),
@@ -50,7 +55,7 @@ def robust(
     problems, ends = _sorted_by_cluster(problems, cov)
 
     def clustered(bundle: Problems, blocks: Iterator[Whitened]) -> Robust:
-        start = np.zeros(1, int) if bundle.start is None else bundle.start[bundle.sets]
+        start = np.zeros(1, int) if bundle.segments is None else bundle.segments.start[bundle.sets]
         return Robust(*sandwich.clustered_meat(sandwich.cluster_totals(blocks, start, ends)))
 
     return _reduced(clustered, backend, model, problems, solution)
@@ -90,8 +95,8 @@ def _sorted_by_cluster(problems: Problems, clusters: np.ndarray) -> tuple[Proble
     """The problems with the rows of each in cluster order, and the last row of each cluster."""
     rows = None if problems.order is None else to_host(problems.order)
     keys = clusters if rows is None else clusters[rows]
-    if problems.start is not None:
-        segment = np.searchsorted(problems.start, np.arange(len(keys)), "right")
+    if problems.segments is not None:
+        segment = np.searchsorted(problems.segments.start, np.arange(len(keys)), "right")
         keys = segment * (int(clusters.max()) + 1) + keys
     if (keys[1:] < keys[:-1]).any():
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")

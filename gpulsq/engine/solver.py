@@ -9,16 +9,17 @@ import numpy as np
 from ..core import reduce
 from ..core.careful import solve_compressed, solve_sums
 from ..core.estimate import LAST_DIGITS_ROWS
-from ..core.grain import grain_of, within_grain
+from ..core.grain import grain_of, sampled_features
 from ..core.normal_equations import attempt
-from ..core.numbers import assign, concat, copied, each, slices, take
+from ..core.numbers import assign, concat, copied, each, on_host, slices, take
 from ..core.patches import join_targets, patched
 from ..core.problems import Problems
 from ..core.rows import USABLE
+from ..core.segments import Segments
 from ..core.solution import Solution, Status, Task
 from ..core.summary import Summary, mergeable
 from ..kernels import interpreted
-from ..libraries import NUMPY, to_host
+from ..libraries import NUMPY, backend_of, to_host
 from .choice import Choice
 from .reader import Reader
 
@@ -26,6 +27,12 @@ METHODS = ("cholesky", "lu", "qr", "extended")  # from the least careful to the 
 EXTENDED_TERMS = {"array": 48, "kernel": 160}  # wider problems are redone by QR
 EXTENDED_TARGETS = 256  # and so are more targets of one design, outside the fused kernels
 HOST_VALUES = 1 << 15  # a smaller summary is solved sooner on the host than a GPU is told how
+
+
+def takes_grain(task: Task, problems: Problems) -> bool:
+    """Whether rows may be dropped from a single design, whose columns' sizes are then known."""
+    data = problems.data
+    return data.drop and problems.segments is None and data.y.shape[0] == 1 and task.ridge is None
 
 
 class Solver(Reader):
@@ -45,10 +52,15 @@ class Solver(Reader):
 
     def solve(self, problems: Problems) -> Solution:
         data = problems.data
-        lone = problems.start is None and data.y.shape[0] == data.y.shape[2] == 1
+        lone = problems.segments is None and data.y.shape[0] == data.y.shape[2] == 1
         if lone and self.choice.interprets and (solution := interpreted.fit(self.task, data)):
             return solution
-        problems = self.ready(problems)
+        if self.task.grain is None and takes_grain(self.task, problems):
+            self.task = replace(self.task, grain=grain_of(sampled_features(data)))
+        return self._solve_in_pieces(problems)
+
+    def _solve_in_pieces(self, problems: Problems) -> Solution:
+        data, problems = problems.data, self.ready(problems)
         if not self.is_streamed(problems):
             solution = self._solve_piece(problems)
             if self.advance is not None:
@@ -56,7 +68,7 @@ class Solver(Reader):
             return solution
         if self.is_tall(problems):
             return self._solve_piece(problems)
-        parts = [self.solve(piece) for piece in self.pieces(problems)]
+        parts = [self._solve_in_pieces(piece) for piece in self.pieces(problems)]
         shared = data.y.shape[0] == 1 and not problems.separate
         return join_targets(self.model, parts) if shared else concat(parts)
 
@@ -136,7 +148,9 @@ class Solver(Reader):
     def failures(self, solution: Solution) -> np.ndarray | None:
         """Which problems have no answer yet, or None if all do. Raises for invalid input."""
         status = solution.targets.status
-        if int(self.backend.xp.max(status)) < Status.NOT_FINITE:
+        if math.prod(status.shape) <= HOST_VALUES:
+            status = to_host(status)
+        if int(backend_of(status).xp.max(status)) < Status.NOT_FINITE:
             return None
         status = to_host(status)
         if (status == Status.NOT_FINITE).any():
@@ -162,49 +176,34 @@ class Solver(Reader):
         return "qr" if dear else "extended"
 
     def _solve_piece(self, problems: Problems) -> Solution:
+        if self.task.method == "extended" and self.kernels and self.kernels.judges_last_digits:
+            return self._second_attempt(problems)
         if self.task.method in ("qr", "extended"):
-            solution = self.careful(problems)
-        else:
-            solution = self._redo(problems, self._attempt(problems), self._second_attempt)
-        data = problems.data
-        gaps = data.drop and problems.start is None and data.y.shape[0] == 1
-        if (
-            gaps
-            and self.task.ridge is None
-            and self.backend.xp.min(solution.designs.nobs) < problems.longest
-        ):
-            solution = self._without_noise(problems, solution)
-        return solution
-
-    def _without_noise(self, problems: Problems, solution: Solution) -> Solution:
-        grain = grain_of(problems.data)
-        if not len(suspects := within_grain(self.model, solution, grain)):
-            return solution
-        solver = Solver(replace(self.task, grain=grain), self.choice, self.refuse)
-        patch = solver.careful(problems.select(suspects))
-        self.used(solver.method)
-        return patch if len(suspects) == problems.count else assign(solution, suspects, patch)
+            return self.careful(problems)
+        return self._redo(problems, self._attempt(problems), self._second_attempt)
 
     def _attempt(self, problems: Problems, extended: bool = False) -> Solution:
         """The fused kernels where they suit; otherwise sums, and a solve on arrays."""
-        unfused = self.careful if extended else self._attempt_from_sums
-        small = self.task.last_digits and problems.longest <= LAST_DIGITS_ROWS
-        if self.kernels is None or small or self.task.method == "lu":
+        kernels, unfused = self.kernels, self.careful if extended else self._attempt_from_sums
+        if kernels is None or self.task.method == "lu" or self.is_streamed(problems):
             return unfused(problems)
-        fusable = self.kernels.fusable(self.model, problems)
-        if self.is_streamed(problems) or not fusable.any():
+        owes_digits = self.task.last_digits and not kernels.judges_last_digits
+        if owes_digits and problems.longest <= LAST_DIGITS_ROWS:
             return unfused(problems)
-        if fusable.all():
-            solution = self.kernels.fit(self.task, problems, extended)
-            if self.task.last_digits and (problems.data.drop or problems.data.given is not None):
-                small = bool(solution.designs.nobs[0] <= LAST_DIGITS_ROWS)
-            return unfused(problems) if small else solution
+        most_rows = kernels.fusable_rows(self.model, problems, extended)
+        if problems.longest <= most_rows:
+            solution = kernels.fit(self.task, problems, extended)
+            is_small = owes_digits and solution.designs.nobs[0] <= LAST_DIGITS_ROWS
+            return unfused(problems) if is_small else solution
+        if (problems.lengths > most_rows).all():
+            return unfused(problems)
         # The long segments are given to the kernels with one row each, and replaced afterwards.
-        assert problems.start is not None and problems.stop is not None
-        long = np.flatnonzero(~fusable)
-        stop = problems.stop.copy()
-        stop[problems.sets[long]] = problems.start[problems.sets[long]] + 1
-        solution = self.kernels.fit(self.task, replace(problems, stop=stop), extended)
+        assert problems.segments is not None
+        long = np.flatnonzero(problems.lengths > most_rows)
+        start, stop = problems.segments.start, problems.segments.stop.copy()
+        stop[problems.sets[long]] = start[problems.sets[long]] + 1
+        shortened = replace(problems, segments=Segments(start, stop))
+        solution = kernels.fit(self.task, shortened, extended)
         return assign(solution, long, unfused(problems.select(long)))
 
     def _attempt_from_sums(self, problems: Problems) -> Solution:
@@ -216,7 +215,7 @@ class Solver(Reader):
         )
 
     def _second_attempt(self, problems: Problems) -> Solution:
-        if self.task.method != "auto" or not (self.kernels and self.kernels.solves_extended):
+        if self.task.method not in ("auto", "extended") or self.kernels is None:
             return self.careful(problems)
         self.used("extended")
         return self._redo(problems, self._attempt(problems, extended=True), self.careful)
@@ -238,7 +237,7 @@ class Solver(Reader):
         (designs, width), size = summary.basis.level.shape, self.model.size
         on_gpu = self.kernels is not None and self.backend is not NUMPY
         if on_gpu and designs * size * (size + width) <= HOST_VALUES:
-            return each(self.backend.put, solve(task, each(NUMPY.put, summary)))
+            return each(self.backend.put, solve(task, on_host(summary)))
         return solve(task, summary)
 
     def _by_targets(self, function: Callable[[Problems], Solution], problems: Problems) -> Solution:

@@ -24,6 +24,7 @@ from ..core.solution import Scaled, Solution, Status, Task, in_user_units
 from ..core.summary import Compressed, Sums, compress
 from ..core.survey import for_model, survey_of
 from ..libraries import Array
+from ..libraries.jax import shard_count
 from .solver import METHODS
 
 QR_ROWS = 4096  # short blocks keep the rounding of a QR independent of the number of rows
@@ -32,11 +33,11 @@ SINGLE_PRECISION_INFLATION = 16  # up to this variance inflation, float32 Choles
 
 def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
     """The solution and the index of the method that gave it."""
-    model, tally = task.model, rows.tally()
+    model, tally, is_sharded = task.model, rows.tally(), _shard_count(rows) > 1
 
     def by_qr() -> tuple[Solution, Array]:
         basis = for_model(model, survey_of(rows).basis)
-        reduce = _compressed if jax.device_count() == 1 else _orthogonalised
+        reduce = _orthogonalised if is_sharded else _compressed
         block = reduce(*design_of(model, rows, basis, extended=False), tally)
         solution = solve_compressed(task, basis, block)
         designs = solution.designs._replace(unit_error=jnp.zeros_like(solution.designs.unit_error))
@@ -45,7 +46,7 @@ def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
     if task.method == "qr":
         return by_qr()
     # Picking rows out of a sharded array would move them between devices.
-    step = max(1, rows.x.shape[1] // GUESS_ROWS) if jax.device_count() == 1 else 1
+    step = 1 if is_sharded else max(1, rows.x.shape[1] // GUESS_ROWS)
     basis = for_model(model, survey_of(_each(lambda part: part[:, ::step], rows)).basis)
 
     def first_pass(terms: Array, targets: Array) -> tuple[Array, ...]:
@@ -53,12 +54,16 @@ def solve_traced(task: Task, rows: Rows) -> tuple[Solution, Array]:
 
     gram, cross, squares = _summed(first_pass, model, rows, basis)
     sums = Sums(gram, cross, squares, tally)
-    factored = factorise(task, basis, sums.gram)
+    factored = factorise(task, basis, sums)
     fast = _corrected(task, rows, basis, factored, sums)
     method = jnp.int8(METHODS.index("cholesky" if task.method == "auto" else task.method))
     too_few = (fast.targets.status == Status.TOO_FEW_ROWS).all(axis=1)
     stands = (_stands(task, factored, sums) | too_few).all()
     return jax.lax.cond(stands, lambda: (fast, method), by_qr)
+
+
+def _shard_count(rows: Rows) -> int:
+    return shard_count(rows.x, rows.y, rows.given)
 
 
 def _each(function: Callable[[Array], Array], rows: Rows) -> Rows:
@@ -70,7 +75,7 @@ def _summed(
 ) -> tuple[Array, ...]:
     """The sums of `products` of the terms and targets, a block of rows at a time."""
     designs, count, targets = rows.y.shape
-    shards = math.gcd(count, jax.device_count())
+    shards = math.gcd(count, _shard_count(rows))
 
     def of_block(block: Rows) -> tuple[Array, ...]:
         # With an axis for the shards, no later reshape moves rows between devices.
@@ -80,7 +85,7 @@ def _summed(
 
     budget = 1 << 17 if jax.default_backend() == "cpu" else 1 << 24
     step = -(-max(budget // (designs * (model.size + targets)), 16 * model.size) // RUN) * RUN
-    if jax.device_count() > 1 or count <= 2 * step:
+    if _shard_count(rows) > 1 or count <= 2 * step:
         return of_block(rows)
     blocks = jax.lax.map(
         lambda start: of_block(

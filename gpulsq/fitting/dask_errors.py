@@ -61,7 +61,8 @@ class Clustered(NamedTuple):
         totals = concat([self.totals, later.totals], 2)
         if grouping.order is not None:
             totals = take(totals, grouping.order, 2)
-        return Clustered(grouping.labels, np.add.reduceat(totals, grouping.start, axis=2))
+        totals = np.add.reduceat(totals, grouping.segments.start, axis=2)
+        return Clustered(grouping.labels.values, totals)
 
     def robust(self) -> Robust:
         return Robust(*sandwich.clustered_meat([self.totals]))
@@ -76,7 +77,7 @@ def share_of(options: Options, inputs: Inputs, labels: Any, solution: Solution) 
     if not rows:
         return None
     cov, model = options.cov, options.model(inputs.data.features)
-    choice = choose(options.backend, "array", options.method, inputs.origin, model, 0)
+    choice = choose(options.backend, "array", options.method, inputs.origin, inputs.card, model, 0)
     backend, separate = choice.backend, solution.targets.status.shape[1] < targets
     with choice.context():
         solution = each(backend.put, solution)
@@ -89,10 +90,10 @@ def share_of(options: Options, inputs: Inputs, labels: Any, solution: Solution) 
             blocks = sandwich.whitened_blocks(backend, model, problems, solution, least)
             inner, edges, _ = fold(Serial.merged, (Serial.of(block, cov.lags) for block in blocks))
             return Serial(NUMPY.put(inner), each(NUMPY.put, edges), cov.lags)
-        grouping = grouping_of(labels, LABELS, rows, inputs.row_labels, None)
+        grouping = grouping_of(labels, LABELS, rows, inputs.row_labels, None, inputs.card)
         problems = Problems(inputs.data, separate, order=each(NUMPY.put, grouping.order))
         blocks = sandwich.whitened_blocks(backend, model, problems, solution)
-        return Clustered(grouping.labels, concat(list(_totals(blocks, grouping)), 2))
+        return Clustered(grouping.labels.values, concat(list(_totals(blocks, grouping)), 2))
 
 
 def merged_shares(earlier: Any, later: Any) -> Share | None:
@@ -119,7 +120,7 @@ def _edges(block: Whitened, lags: int) -> Whitened:
 
 
 def _totals(blocks: Iterator[Whitened], grouping: Grouping) -> Iterator[np.ndarray]:
-    ends = np.zeros(grouping.stop[-1], bool)
-    ends[grouping.stop - 1] = True
+    ends = np.zeros(grouping.segments.stop[-1], bool)
+    ends[grouping.segments.stop - 1] = True
     for totals in sandwich.cluster_totals(blocks, np.zeros(1, int), ends):
         yield NUMPY.put(totals)[:, :, :-1, :]

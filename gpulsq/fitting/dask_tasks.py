@@ -11,7 +11,7 @@ import dask
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
-from ..core.numbers import each, fold
+from ..core.numbers import fold, on_host
 from ..inputs.arrays import InvalidValue
 from ..inputs.faults import refuse_invalid
 from ..inputs.labels import grouping_of
@@ -117,7 +117,7 @@ def _positions_in_whole(piece: Piece) -> Iterator[None]:
 def _fit(options: Options, inputs: Inputs) -> Answer:
     _require_rows(inputs.data.y.shape[1])
     description, state = solve_inputs(options, inputs)
-    return description, each(NUMPY.put, state)
+    return description, on_host(state)
 
 
 def _summarise(options: Options, inputs: Inputs) -> Partial | None:

@@ -73,7 +73,7 @@ def fit(
         from .traced import fit_traced
 
         return fit_traced(options, inputs)
-    return finish(*solve_inputs(options, inputs))
+    return finish(*solve_inputs(options, inputs), options)
 
 
 def _stays_sharded(options: Options, inputs: Inputs) -> bool:

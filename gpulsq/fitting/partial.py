@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.numbers import each
+from ..core.numbers import each, on_host
 from ..core.problems import Problems
 from ..core.solution import Task
 from ..core.summary import Summary, merge, one_target_each
@@ -13,7 +13,7 @@ from ..engine.choice import Choice
 from ..engine.solver import METHODS, Solver
 from ..inputs.options import Options
 from ..inputs.regular import Inputs
-from ..libraries import NUMPY, backend_of
+from ..libraries import backend_of
 from ..results.state import Description, State
 from .call import description_of, solver_for, state_of, targets_differ, task_of
 
@@ -28,7 +28,7 @@ class Partial(NamedTuple):
     rows: int
 
     def on_host(self) -> "Partial":
-        return self._replace(summary=each(NUMPY.put, self.summary))
+        return self._replace(summary=on_host(self.summary))
 
 
 def summarise(options: Options, inputs: Inputs) -> Partial | None:
@@ -40,7 +40,7 @@ def summarise(options: Options, inputs: Inputs) -> Partial | None:
     with solver_for(options, inputs, task, batch * targets) as solver:
         summary = solver.summarise(Problems(inputs.data, targets_differ(inputs)))
         if summary.sums.gram.shape[0] * task.model.size**2 <= solver.backend.block_values:
-            summary = each(NUMPY.put, summary)  # too small to keep a device busy
+            summary = on_host(summary)  # too small to keep a device busy
     description = description_of(options, inputs, task, solver.choice.name, solver.choice.engine)
     return Partial(description, task, summary, solver.method, rows)
 

@@ -19,8 +19,10 @@ class RankWarning(UserWarning):
 
 def warn_if_deficient(model: Model, solution: Solution, fit: Fit) -> None:
     status = solution.targets.status
-    if backend_of(status).xp.count_nonzero(status == int(Status.RANK_DEFICIENT)):
-        warnings.warn(_rank_message(model, solution, fit), RankWarning, _caller_depth())
+    backend = backend_of(status)
+    with backend.context_for(solution, solution.targets.params):
+        if backend.xp.count_nonzero(status == Status.RANK_DEFICIENT.value):
+            warnings.warn(_rank_message(model, solution, fit), RankWarning, _caller_depth())
 
 
 def _rank_message(model: Model, solution: Solution, fit: Fit) -> str:

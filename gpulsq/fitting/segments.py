@@ -8,14 +8,15 @@ import numpy as np
 from ..core.data import numbers_of
 from ..core.numbers import rounded
 from ..core.problems import Problems
+from ..core.segments import Segments
 from ..engine.rolling import solve_windows
 from ..engine.solver import Solver
-from ..inputs.labels import Grouping, Sort, grouping_of
+from ..inputs.labels import Grouping, grouping_of
 from ..inputs.options import Options, require_integer
 from ..inputs.regular import Inputs, inputs_of
+from ..inputs.sorting import Sort
 from ..libraries import NUMPY, any_traced
 from ..results.fit import Fit
-from ..results.state import Labels
 from .call import (
     description_of,
     estimator_of,
@@ -42,19 +43,17 @@ def fit_groups(
     task, estimator = task_of(settings, inputs, capped=False), estimator_of(settings, inputs)
     with solver_for(settings, inputs, task, rows * targets // (4 * task.model.size)) as solver:
         grouping = _grouping(groups, settings, inputs, solver)
-        count = len(grouping.start)
+        count = grouping.segments.count
         if count == 1:
             solver.task = replace(solver.task, last_digits=task_of(settings, inputs).last_digits)
-        problems = Problems(
-            inputs.data, targets_differ(inputs), grouping.start, grouping.stop, grouping.order
-        )
+        problems = Problems(inputs.data, targets_differ(inputs), grouping.segments, grouping.order)
         state = solve_with_errors(solver, problems, estimator)
         description = description_of(
             *(settings, inputs, task, solver.choice.name, solver.choice.engine),
             batch=(count,),
-            groups=Labels(grouping.labels, grouping.names),
+            groups=grouping.labels,
         )
-        return finish(description, state)
+        return finish(description, state, settings)
 
 
 def fit_rolling(
@@ -84,14 +83,14 @@ def fit_rolling(
     _, rows, targets = inputs.data.y.shape
     task = task_of(settings, inputs, min_rows=window, capped=False)
     with solver_for(settings, inputs, task, rows * targets) as solver:
-        problems = Problems(inputs.data, targets > 1, np.array([0]), np.array([rows]))
+        problems = Problems(inputs.data, targets > 1, Segments(np.array([0]), np.array([rows])))
         if groups is not None:
             problems = _within_groups(problems, _grouping(groups, settings, inputs, solver))
         solution = solve_windows(solver, problems, min(int(window or rows), rows))
         description = description_of(
             settings, inputs, task, solver.choice.name, solver.choice.engine, batch=(rows,)
         )
-        return finish(description, state_of(solver, solution))
+        return finish(description, state_of(solver, solution), settings)
 
 
 def _table(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:
@@ -114,15 +113,18 @@ def _grouping(groups: Any, options: Options, inputs: Inputs, solver: Solver) -> 
 
         sort = counting_sort
     rows = inputs.data.y.shape[1]
-    return grouping_of(groups, "groups", rows, inputs.row_labels, options.missing, sort)
+    return grouping_of(
+        groups, "groups", rows, inputs.row_labels, options.missing, inputs.card, sort
+    )
 
 
 def _within_groups(problems: Problems, grouping: Grouping) -> Problems:
-    data, start, stop, order = problems.data, grouping.start, grouping.stop, grouping.order
+    data, segments, order = problems.data, grouping.segments, grouping.order
     if grouping.null is not None and order is not None:
         # Rows without a label become one more group, with their weights missing.
         given = 1.0 if data.given is None else rounded(numbers_of(NUMPY.put(data.given), NUMPY))
         data = data._replace(given=np.where(grouping.null[None, :, None], np.nan, given))
-        start, stop = np.append(start, stop[-1]), np.append(stop, len(grouping.null))
-        order = np.append(order, np.flatnonzero(grouping.null))
-    return Problems(data, problems.separate, start, stop, order)
+        start, stop = segments.start, segments.stop
+        segments = Segments(np.append(start, stop[-1]), np.append(stop, len(grouping.null)))
+        order = np.append(NUMPY.put(order), np.flatnonzero(grouping.null))
+    return Problems(data, problems.separate, segments, order)

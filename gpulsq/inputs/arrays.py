@@ -30,7 +30,8 @@ class InvalidValue(ValueError):
 
 
 def array_of(value: Any, argument: str) -> Array:
-    if type(value) is np.ndarray and value.dtype.kind == "f":
+    is_plain = type(value) is np.ndarray or backend_of(value).name == "cupy"
+    if is_plain and value.dtype.kind == "f":
         return value
     if isinstance(value, str):
         raise TypeError(f"{argument} takes values, not text or a name: pass frame[{value!r}].")

@@ -49,10 +49,11 @@ def refuse_invalid(inputs: Inputs, missing: str) -> None:
 def _first(part: Any, test: Any, unmasked_only: bool = True) -> int | None:
     """The flat position of the first value of `part` that passes `test`."""
     batch, rows, columns = part.shape
-    for sets in slices(batch, SCAN_VALUES // (rows * columns)):
-        for cut in slices(rows, SCAN_VALUES // columns):
+    backend = backend_of(part)
+    step = max(SCAN_VALUES, backend.block_values)
+    for sets in slices(batch, step // (rows * columns)):
+        for cut in slices(rows, step // columns):
             block = part[sets, cut, :]
-            backend = backend_of(block)
             found = test(backend.xp, rounded(numbers_of(block, backend)))
             if unmasked_only and np.ma.is_masked(block):
                 found &= ~block.mask

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.data import Deferred
-from ..libraries import imported
+from ..libraries import backend_of, imported
 from .arrays import ENCODING_HINT, array_of, with_gaps
 
 LIBRARIES = ("pandas", "polars", "pyarrow", "cudf", "modin", "formulaic")
@@ -70,7 +70,7 @@ def part_of(series: Any, label: str) -> Any:
 
 def frame_of(value: Any, argument: str) -> Frame | None:
     """`value` as columns, or None if it is not a frame or a series."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or backend_of(value).name == "cupy":
         return None
     if type(value).__module__.startswith("dask.dataframe"):
         value = value.compute()  # only `fit` reads these a partition at a time

@@ -1,33 +1,59 @@
 """Labels of groups and clusters: any mix of key columns, as sorted runs of rows."""
 
 import datetime
-import math
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.numbers import take
-from ..libraries import NUMPY, Array, backend_of, to_host
+from ..core.segments import Segments
+from ..libraries import NUMPY, Array, backend_of, to_host, viewed
+from ..libraries.origin import common_card
 from .arrays import InvalidValue, from_objects, is_null, plain_array
 from .frames import frame_of, require_same_index, values_of
-
-Sort = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]
+from .sorting import Sort, sort_on_device, sort_on_host
 
 
 class Key(NamedTuple):
-    """One key column as integers that sort like its labels."""
+    """One key column as numbers that sort like its labels."""
 
     codes: Array
     null: np.ndarray | None
     labels: Any  # the label of each code, or the dtype to view the codes as
 
 
+class Labels:
+    """The sorted distinct labels of some groups. Compared by identity, as JAX needs of static data.
+
+    Labels that were found on a GPU come to the host only when they are asked for.
+    """
+
+    def __init__(self, keys: list[Key], names: tuple[str | None, ...]) -> None:
+        self._keys = keys
+        several = tuple(name or f"key{position}" for position, name in enumerate(names))
+        self.names = several if len(keys) > 1 else names
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, ([key._replace(codes=to_host(key.codes)) for key in self._keys], self.names)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Records, for several keys."""
+        columns = [_decoded(to_host(key.codes), key.labels) for key in self._keys]
+        if len(columns) == 1:
+            return columns[0]
+        fields = dict(zip(map(str, self.names), columns, strict=True))
+        records = np.empty(
+            len(columns[0]), [(name, fields[name].dtype) for name in map(str, self.names)]
+        )
+        for name, column in fields.items():
+            records[name] = column
+        return records
+
+
 class Grouping(NamedTuple):
-    labels: np.ndarray  # sorted and distinct; records, for several keys
-    names: tuple[str | None, ...]
-    start: np.ndarray
-    stop: np.ndarray
+    labels: Labels
+    segments: Segments
     order: Array | None  # None if the rows are already in order
     null: np.ndarray | None  # the rows that are in no group
 
@@ -35,7 +61,7 @@ class Grouping(NamedTuple):
         """The group of each row, or -1."""
         codes = np.full(rows, -1)
         members = slice(None) if self.order is None else to_host(self.order)
-        codes[members] = np.repeat(np.arange(len(self.start)), self.stop - self.start)
+        codes[members] = np.repeat(np.arange(self.segments.count), self.segments.lengths)
         return codes
 
 
@@ -45,66 +71,64 @@ def grouping_of(
     rows: int,
     row_labels: dict[str, Any],
     missing: str | None,
+    card: int | None = None,
     sort: Sort | None = None,
 ) -> Grouping:
     """With `missing` None, a null label is an error for which no option is suggested.
 
-    `sort` is a quicker sort for host codes that are not far apart.
+    `card` is the GPU that holds the data. `sort` is a quicker sort for host codes that are not far
+    apart.
     """
     columns, names = _key_columns(labels, argument, rows, row_labels)
     keys = [_key_of(column, argument) for column in columns]
+    on_device = [key.codes for key in keys if backend_of(key.codes) is not NUMPY]
+    for column in on_device:
+        card = common_card({argument: column}, card, "the data")
     nulls = [key.null for key in keys if key.null is not None and key.null.any()]
     null = np.logical_or.reduce(nulls) if nulls else None
+    backend = backend_of(on_device[0]) if on_device else NUMPY
+    with backend.context(card):
+        codes = [backend.put(key.codes) for key in keys]
+        if backend is NUMPY:
+            _refuse_nulls(null, argument, missing)
+            order, segments = sort_on_host(codes, null, sort)
+        else:
+            order, segments, null = sort_on_device(
+                backend, codes, null, lambda found: _refuse_nulls(found, argument, missing)
+            )
+        start = segments.on(backend)[0]
+        leaders = start if order is None else order[start]
+        distinct = [
+            Key(own[leaders], None, key.labels) for own, key in zip(codes, keys, strict=True)
+        ]
+    return Grouping(Labels(distinct, names), segments, order, null)
+
+
+def _refuse_nulls(null: np.ndarray | None, argument: str, missing: str | None) -> None:
     if null is not None and missing != "drop":
         fix = 'Pass missing="drop" to leave such rows out' if missing else "Give every row a label"
         raise InvalidValue(argument, (int(null.argmax()),), f"is NaN or null. {fix}")
     if null is not None and null.all():
         raise ValueError(f"Every label in {argument} is null.")
-    codes = keys[0].codes
-    for key in keys[1:]:
-        first, second = _from_zero(to_host(codes)), _from_zero(to_host(key.codes))
-        codes = first * (second.max() + 1) + second
-    kept = None if null is None else np.flatnonzero(~null)
-    order, start = _runs(codes if kept is None else take(codes, kept), sort)
-    if kept is not None:
-        order = kept if order is None else kept[to_host(order)]
-    stop = np.append(start[1:], rows if kept is None else len(kept))
-    leaders = start if order is None else to_host(take(order, start))
-    distinct = [_labels_at(key, leaders) for key in keys]
-    if len(keys) == 1:
-        return Grouping(distinct[0], names, start, stop, order, null)
-    fields = [name or f"key{position}" for position, name in enumerate(names)]
-    records = np.empty(
-        len(start), [(f, keys.dtype) for f, keys in zip(fields, distinct, strict=True)]
-    )
-    for field, values in zip(fields, distinct, strict=True):
-        records[field] = values
-    return Grouping(records, tuple(fields), start, stop, order, null)
 
 
-def positions_of(wanted: Grouping, known: np.ndarray, names: tuple[str | None, ...]) -> np.ndarray:
-    """Where each of the labels of `wanted` stands among `known`."""
+def positions_of(wanted: Labels, known: Labels) -> np.ndarray:
+    """Where each of the `wanted` labels stands among the `known`."""
+    names = known.names
     if len(wanted.names) != len(names):
         raise ValueError(
             f"groups has {len(wanted.names)} key columns, but the fit has {len(names)}."
         )
-    labels = wanted.labels
+    labels = wanted.values
     if len(names) > 1 and set(wanted.names) == set(names):
         labels = labels[list(names)]  # type: ignore[index]
-    index = {label: position for position, label in enumerate(_hashable(known))}
+    index = {label: position for position, label in enumerate(_hashable(known.values))}
     found = np.array([index.get(label, -1) for label in _hashable(labels)])
     if (unseen := np.flatnonzero(found < 0)).size:
         raise ValueError(
             f"groups has {unseen.size} label(s) the fit has not seen, such as {labels[unseen[0]]}."
         )
     return found
-
-
-def _from_zero(codes: np.ndarray) -> np.ndarray:
-    """Codes in the same order, none larger than their number."""
-    if int(codes.max()) - int(codes.min()) < len(codes):
-        return codes.astype(np.int64) - codes.min()
-    return np.unique(codes, return_inverse=True)[1]
 
 
 def _hashable(labels: np.ndarray) -> Any:
@@ -130,7 +154,7 @@ def _key_columns(
             continue
         # NumPy would turn the NaN or the number among a list's strings into a string.
         mixed = isinstance(item, list | tuple) and len(set(map(type, item))) > 1
-        array = np.array(item, dtype=object) if mixed else plain_array(item, argument)
+        array = np.array(item, dtype=object) if mixed else viewed(plain_array(item, argument))
         if fields := getattr(array.dtype, "names", None):
             columns, names = columns + [array[field] for field in fields], names + list(fields)
         else:
@@ -151,8 +175,7 @@ def _is_column(item: Any) -> bool:
 def _key_of(column: Any, argument: str) -> Key:
     if hasattr(column, "to_native"):
         return _series_key(column, argument)
-    backend = backend_of(column)
-    if backend.name == "cupy" and column.dtype.kind == "i":
+    if backend_of(column).name == "cupy" and column.shape[0] > 1:
         return Key(column, None, column.dtype)
     values = np.asarray(to_host(column))
     null = np.ma.getmaskarray(column) if np.ma.is_masked(column) else None
@@ -202,31 +225,5 @@ def _are_small_integers(items: list[Any]) -> bool:
     return all(type(item) is int and abs(item) < 2**63 for item in items)
 
 
-def _labels_at(key: Key, rows: np.ndarray) -> np.ndarray:
-    codes = to_host(take(key.codes, rows))
-    return codes.view(key.labels) if isinstance(key.labels, np.dtype) else key.labels[codes]
-
-
-def _runs(codes: Array, sort: Sort | None) -> tuple[Array | None, np.ndarray]:
-    """A stable order that sorts the codes, and where each code starts in it."""
-    backend = backend_of(codes)
-    xp, rows, order = backend.xp, codes.shape[0], None
-    if xp.any(codes[1:] < codes[:-1]):
-        low, bits = int(xp.min(codes)), math.ceil(math.log2(rows))
-        span = int(xp.max(codes)) - low + 1
-        if backend is NUMPY and sort is not None and span <= rows:
-            return sort(codes, low, span)
-        if backend is NUMPY and span < 1 << (62 - bits):
-            # Sorting the values is vectorised, and several times faster than argsort.
-            codes = codes.astype(np.int64)
-            codes -= low
-            codes <<= bits
-            order = np.arange(rows)
-            codes |= order
-            codes.sort()
-            np.bitwise_and(codes, (1 << bits) - 1, out=order)
-            codes >>= bits
-        else:
-            order = xp.argsort(codes, stable=True)
-            codes = codes[order]
-    return order, np.append(0, to_host(xp.nonzero(codes[1:] != codes[:-1])[0]) + 1)
+def _decoded(codes: np.ndarray, labels: Any) -> np.ndarray:
+    return codes.view(labels) if isinstance(labels, np.dtype) else labels[codes]

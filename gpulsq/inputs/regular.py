@@ -7,8 +7,8 @@ import numpy as np
 
 from ..core.data import Data, dtype_of, numbers_of
 from ..core.numbers import rounded
-from ..libraries import NUMPY, Array, backend_of
-from ..libraries.origin import Origin, origin_of
+from ..libraries import NUMPY, Array, backend_of, viewed
+from ..libraries.origin import Origin, common_card, origin_of
 from .arrays import array_of
 from .frames import frame_of, label_of, part_of, require_same_index, values_of
 from .shapes import Shape, split_x, targets_of, weight_layout
@@ -20,6 +20,7 @@ class Features(NamedTuple):
     names: tuple[str, ...] | None
     is_frame: bool = False
     row_labels: Any = None
+    origin: Origin = Origin()
 
     def named(self, names: tuple[str, ...] | None, count: int, of: str) -> "Features":
         """The columns that an earlier X had: by name if both are frames, else by position."""
@@ -45,6 +46,7 @@ class Inputs(NamedTuple):
     given_shape: Shape
     origin: Origin
     row_labels: dict[str, Any]
+    card: int | None  # the GPU that holds the data, if any does
 
     @property
     def is_single_precision(self) -> bool:
@@ -61,7 +63,7 @@ def features_of(X: Any) -> Features:
         batch, rows, columns = split_x(array.shape)
         names = getattr(getattr(X, "model_spec", None), "column_names", None)  # from formulaic
         part = _reshaped(array, math.prod(batch), rows, columns)
-        return Features((part,), array.shape, names and tuple(names))
+        return Features((part,), array.shape, names and tuple(names), origin=origin_of(X, array))
     rows = len(frame.columns[0]) if frame.columns else 0
     parts = tuple(
         part_of(series, label_of("X", name))
@@ -104,9 +106,11 @@ def inputs_of(
     if not (sets and columns and width and (rows or allow_empty)):
         raise ValueError(f"The input is empty: X has shape {features.shape} and y {targets.shape}.")
     row_labels, given, given_shape = {"X": features.row_labels, "y": y_labels}, None, ()
-    if weights is not None or sigma is not None:
-        name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
+    name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
+    origin = origin_of(y, targets) if features.origin.library == "numpy" else features.origin
+    if value is not None:
         given, names, row_labels[name] = whole_array(value, name)
+        origin = origin_of(value, given) if origin.library == "numpy" else origin
         if names != target_names and sorted(names or ()) == sorted(target_names or ()):
             raise ValueError(f"{name} has the columns of y in another order: {names}.")
         given_shape = given.shape
@@ -120,16 +124,15 @@ def inputs_of(
         features.parts, _reshaped(targets, sets, rows, width), given, sigma is not None, False
     )
     data = data._replace(drop=True) if data.is_masked or missing == "drop" else data
-    origin = origin_of(X, y, weights, sigma, *data.parts)
+    card = common_card({"X": data.x[0], "y": data.y, name: given})
     return Inputs(
-        data, features, batch, target_shape, target_names, given_shape, origin, row_labels
+        data, features, batch, target_shape, target_names, given_shape, origin, row_labels, card
     )
 
 
 def _reshaped(array: Array, *shape: int) -> Array:
-    if isinstance(array, np.ndarray):
-        return array.reshape(shape)
-    return backend_of(array).xp.reshape(array, shape)
+    array = viewed(array)
+    return backend_of(array).reshape(array, shape)
 
 
 def _broadcast(array: Array, shape: Shape) -> Array:

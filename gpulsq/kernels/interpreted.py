@@ -3,7 +3,6 @@
 A few hundred operations on floats beat a hundred calls into NumPy, and need no compiler.
 """
 
-import math
 from functools import lru_cache
 
 import numpy as np
@@ -15,7 +14,7 @@ from ..core.products import LIBRARY_RUN
 from ..core.solution import Designs, Solution, Targets, Task
 from ..libraries import NUMPY
 from . import scalar
-from .scalar import INTERNAL, INVERSE, POWERS, RAW, SQUARES, VARIANCES, Shape
+from .scalar import INTERNAL, INVERSE, Shape
 
 MAX_TERMS = 14  # beyond this, NumPy's linear algebra is quicker
 MAX_ROWS = 1 << 14  # one matrix product adds them all
@@ -65,12 +64,16 @@ def _solve(
 ) -> Solution | None:
     size, error, ridge = shape.size, estimate.sum_error(min(usable, LIBRARY_RUN)), task.ridge
     at, work = scalar.row_start(size), [0.0] * scalar.work_size(size)
-    design = scalar.solve_design(shape, sums, means, task.rounding.tolist(), ridge, error, work)
+    rounding = task.rounding.tolist()
+    design = scalar.solve_design(shape, sums, means, rounding, rounding, False, ridge, error, work)
     status, residual, total = scalar.solve_target(
         shape, sums, at, design, means[-1], usable, usable, task.min_rows, ridge, error, work
     )
     owes_digits = task.last_digits and shape.judged and usable <= estimate.LAST_DIGITS_ROWS
-    if status or (owes_digits and not _keeps_last_digits(shape, work, error, sums[-1], residual)):
+    if status or (
+        owes_digits
+        and not scalar.keeps_last_digits(shape, design[4], sums[-1], residual, error, work)
+    ):
         return None
     stored = np.array([[*work[INTERNAL * size :], *means, usable, log_weight, residual, total]])
     factor, shift = (INVERSE - INTERNAL) * size, (INVERSE - INTERNAL) * size + at
@@ -93,25 +96,6 @@ def _solve(
         status=np.zeros((1, 1), np.int8),
     )
     return Solution(designs, targets)
-
-
-def _keeps_last_digits(
-    shape: Shape, work: list[float], error: float, squares: float, residual: float
-) -> bool:
-    size, links = shape.size, shape.links
-    kappa = internal = 0.0
-    for term in range(size):
-        kappa += work[VARIANCES * size + term] * work[SQUARES * size + term]
-        internal += work[INTERNAL * size + term] ** 2 * work[SQUARES * size + term]
-    magnitude, response = math.sqrt(squares) + math.sqrt(internal), [0.0] * size
-    for at in range(0, len(links), 4):
-        term, part, rest, count = links[at : at + 4]
-        spread = math.sqrt(kappa * work[VARIANCES * size + term])
-        response[part] += abs(work[POWERS * size + rest]) * count * spread
-    return estimate.errors_keep_digits(error, kappa, magnitude, residual * residual) and all(
-        estimate.parameter_keeps_digits(error, response[term], magnitude, work[RAW * size + term])
-        for term in range(shape.first, size)
-    )
 
 
 @lru_cache

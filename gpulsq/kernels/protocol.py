@@ -1,5 +1,6 @@
 """The seam at which kernels plug in. Each method returns what the array engine would."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -11,14 +12,14 @@ from ..core.problems import Problems
 from ..core.solution import Designs, Solution, Targets, Task
 from ..core.summary import Sums
 from ..core.windows import Windows
-from ..libraries import Backend
+from ..libraries import Array
 
 
 class Kernels(Protocol):
     """All but `load` take data that `load` has returned."""
 
-    # Whether `fit` and `fit_windows` also run in double-double.
-    solves_extended: bool
+    judges_last_digits: bool  # whether `fit` can hold an answer to 13 digits in each parameter
+    scans_extended: bool  # whether `fit_windows` also runs in double-double
 
     def refusal(self, model: Model) -> str | None:
         """Why these kernels cannot sum such a model, or None if they can."""
@@ -37,11 +38,19 @@ class Kernels(Protocol):
         Only `extended` sums come with a basis that has scales.
         """
 
-    def fusable(self, model: Model, problems: Problems) -> np.ndarray:
-        """Which designs suit `fit`: one answer for each entry of `problems.lengths`."""
+    def fusable_rows(self, model: Model, problems: Problems, extended: bool) -> int:
+        """The most rows that a design among these may have to suit `fit`."""
 
     def fit(self, task: Task, problems: Problems, extended: bool) -> Solution:
         """Shift, sum and solve in one go. Failures have the status REDO or NOT_FINITE."""
+
+    def robust_meat(
+        self, model: Model, problems: Problems, solution: Solution, leverage_power: float
+    ) -> Array | None:
+        """`sandwich.independent_meat`, or None where the array engine is the better one."""
+
+    def direct_window(self, model: Model) -> int:
+        """The longest windows that are quicker to fit one by one than from shared sums."""
 
     def run_length(self, model: Model) -> int | None:
         """The rows in a run for `fit_windows`, or None if that cannot take the model."""
@@ -50,23 +59,25 @@ class Kernels(Protocol):
         """Every window, aligned with the rows; or, in double-double and in place, the `failed`."""
 
 
-def empty_solution(backend: Backend, model: Model, designs: int, width: int) -> Solution:
-    """Room for a kernel's results. What a fast solve never sets is already zero."""
-    xp, size = backend.xp, model.size
+def empty_solution(
+    empty: Callable[..., Array], zeros: Callable[..., Array], model: Model, designs: int, width: int
+) -> Solution:
+    """Room for a kernel's results. `zeros` makes the arrays that not every kernel sets."""
+    size = model.size
 
-    def floats(*shape: int) -> np.ndarray:
-        return xp.empty((designs, *shape), dtype=xp.float64)
+    def floats(*shape: int) -> Array:
+        return empty((designs, *shape))
 
     return Solution(
         Designs(
             shift=floats(model.features),
-            exponent=xp.zeros((designs, model.features), dtype=xp.int32),
+            exponent=zeros((designs, model.features), np.int32),
             factor=floats(size * (size + 1) // 2),
-            dependent=xp.zeros((designs, size), dtype=xp.bool),
-            unit_error=xp.zeros((designs, size), dtype=xp.float64),
+            dependent=zeros((designs, size), np.bool),
+            unit_error=zeros((designs, size)),
             nobs=floats(),
-            log_weight=xp.zeros(designs, dtype=xp.float64),
-            has_constant=xp.empty(designs, dtype=xp.bool),
+            log_weight=zeros(designs),
+            has_constant=empty(designs, np.bool),
         ),
         Targets(
             params=floats(width, size),
@@ -74,6 +85,6 @@ def empty_solution(backend: Backend, model: Model, designs: int, width: int) -> 
             level=floats(width),
             residual=floats(width),
             total=floats(width),
-            status=xp.empty((designs, width), dtype=xp.int8),
+            status=empty((designs, width), np.int8),
         ),
     )

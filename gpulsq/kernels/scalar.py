@@ -1,7 +1,11 @@
 """The logic of one problem, shared by the CPU and CUDA kernels.
 
 Values need only operators, `abs`, `sqrt` and `where`, and nothing branches on them, so the same
-source runs on a CUDA thread's floats and on a CPU's vectors, plain or double-double.
+source runs on a CUDA thread's floats and on a CPU's vectors, plain or double-double. Two marks let
+it also be recorded with its loops kept, for several CUDA threads to share:
+
+- a value that a loop carries along starts as `accumulator(...)` and changes only by `+=` and kin;
+- `independent(...)` is a `range` whose steps neither read nor write what another step writes.
 
 `sums` is packed: the Gram matrix's lower triangle by rows, then for each target its products with
 the terms and with itself, then the tally. `work` has the sections below, of `size` values each,
@@ -16,11 +20,14 @@ from ..core.estimate import (
     FAR_FROM_CONSTANT,
     OTHER_TOLERANCE,
     coef_stands,
+    errors_keep_digits,
     factor_stands,
     has_enough_rows,
     in_range,
     is_constant,
     is_finite,
+    noise_share,
+    parameter_keeps_digits,
     rank_is_clear,
     rounding_share,
     rss_stands,
@@ -28,7 +35,7 @@ from ..core.estimate import (
 from ..core.model import Model
 from ..core.solution import REDO, Status, Task
 
-SQUARES, POWERS, VARIANCES, RAW_NORMS, INTERNAL, RAW, INVERSE = range(7)
+SQUARES, POWERS, VARIANCES, RAW_NORMS, UNIT_ERRORS, INTERNAL, RAW, INVERSE = range(8)
 TOO_FEW_ROWS, NOT_FINITE = float(Status.TOO_FEW_ROWS), float(Status.NOT_FINITE)
 NAN = float("nan")
 
@@ -43,26 +50,37 @@ class Shape(NamedTuple):
     penalised: bool
     capped: bool
     judged: bool  # False for a forced method, whose answer stands unless the rank is in doubt
-    link_count: int
+    noisy: bool  # whether the features have a noise floor
     parent: Any
     feature: Any
     linear: Any
     links: Any  # flattened
+    link_start: Any
     extended: bool = False  # whether the values are double-double
 
 
 def shape_of(task: Task) -> Shape:
-    return _shape(task.model, task.ridge is not None, task.capped, task.method == "auto")
+    judged = task.method in ("auto", "extended")
+    return _shape(task.model, task.ridge is not None, task.capped, judged, task.grain is not None)
 
 
 @lru_cache(maxsize=64)
-def _shape(model: Model, penalised: bool, capped: bool, judged: bool) -> Shape:
-    tables = (model.parent, model.feature, model.linear, model.links.ravel())
-    parent, feature, linear, links = (tuple(table.tolist()) for table in tables)
+def _shape(model: Model, penalised: bool, capped: bool, judged: bool, noisy: bool) -> Shape:
     return Shape(
-        model.features, model.size, model.first, model.degree, penalised, capped, judged,
-        len(model.links), parent, feature, linear, links,
-    )  # fmt: skip
+        features=model.features,
+        size=model.size,
+        first=model.first,
+        degree=model.degree,
+        penalised=penalised,
+        capped=capped,
+        judged=judged,
+        noisy=noisy,
+        parent=tuple(model.parent.tolist()),
+        feature=tuple(model.feature.tolist()),
+        linear=tuple(model.linear.tolist()),
+        links=tuple(model.links.ravel().tolist()),
+        link_start=tuple(model.link_start.tolist()),
+    )
 
 
 def work_size(size: int) -> int:
@@ -71,6 +89,13 @@ def work_size(size: int) -> int:
 
 def where(condition: Any, value: Any, otherwise: Any) -> Any:
     return value if condition else otherwise
+
+
+def accumulator(initial: Any) -> Any:
+    return initial
+
+
+independent = range
 
 
 def row_start(row: int) -> int:
@@ -101,172 +126,205 @@ def expand_terms(shape: Shape, terms: Any, u: Any, shift: Any, stride: int, rows
 
 
 def factorise(gram: Any, first: int, size: int) -> None:
-    """Cholesky in place, keeping the reciprocals of the diagonal."""
-    for i in range(first, size):
-        row = row_start(i)
-        pivot = gram[row + i]
-        for j in range(first, i):
-            above = row_start(j)
-            value = gram[row + j]
+    """Cholesky by columns, in place, keeping the reciprocals of the diagonal."""
+    for j in range(first, size):
+        above = row_start(j)
+        reciprocal = 1.0 / sqrt(gram[above + j])
+        gram[above + j] = reciprocal
+        for i in independent(j + 1, size):
+            row = row_start(i)
+            value = accumulator(gram[row + j])
             for k in range(first, j):
-                value = value - gram[row + k] * gram[above + k]
-            value = value * gram[above + j]
-            gram[row + j] = value
-            pivot = pivot - value * value
-        gram[row + i] = 1.0 / sqrt(pivot)
+                value -= gram[row + k] * gram[above + k]
+            entry = value * reciprocal
+            gram[row + j] = entry
+            gram[row + i] -= entry * entry
 
 
 def invert(lower: Any, first: int, size: int, work: Any) -> Any:
-    """Store the inverse factor and the norms of its columns; return kappa."""
+    """Store the inverse factor and the squared norms of its columns; return kappa."""
     inverse = INVERSE * size
-    kappa = 0.0
     if first:
         work[VARIANCES * size] = 0.0
-        for i in range(size):
+        for i in independent(0, size):
             work[inverse + row_start(i)] = 0.0
-    for j in range(first, size):
-        variance = lower[row_start(j) + j]
-        work[inverse + row_start(j) + j] = variance
-        variance = variance * variance
+    for j in independent(first, size):
+        diagonal = lower[row_start(j) + j]
+        work[inverse + row_start(j) + j] = diagonal
+        variance = accumulator(diagonal * diagonal)
         for i in range(j + 1, size):
-            row, at = row_start(i), inverse + row_start(j) + j
-            value = 0.0
+            row, at = row_start(i), accumulator(inverse + row_start(j) + j)
+            value = accumulator(0.0)
             for k in range(j, i):
-                value = value - lower[row + k] * work[at]
+                value -= lower[row + k] * work[at]
                 at += k + 1
-            value = value * lower[row + i]
-            work[at] = value
-            variance = variance + value * value
+            entry = value * lower[row + i]
+            work[at] = entry
+            variance += entry * entry
         work[VARIANCES * size + j] = variance
-        kappa = kappa + variance * work[SQUARES * size + j]
+    kappa = accumulator(0.0)
+    for j in range(first, size):
+        kappa += work[VARIANCES * size + j] * work[SQUARES * size + j]
     return kappa
+
+
+def link_at(shape: Shape, link: int, work: Any) -> tuple[Any, Any]:
+    """A link's term, and what that term's coefficient is multiplied by in the raw parameter."""
+    links = shape.links
+    return links[4 * link], work[POWERS * shape.size + links[4 * link + 2]] * links[4 * link + 3]
 
 
 def add_penalty(shape: Shape, gram: Any, ridge: Any, work: Any) -> None:
     """Ridge on the raw coefficients, each of which is a combination of the internal ones."""
-    links, powers = shape.links, POWERS * shape.size
-    for a in range(0, 4 * shape.link_count, 4):
-        b = a
-        while links[a + 1] > 0 and b >= 0 and links[b + 1] == links[a + 1]:
-            counts = links[a + 3] * 1.0 * links[b + 3]
-            product = work[powers + links[a + 2]] * work[powers + links[b + 2]] * counts
-            gram[row_start(links[a]) + links[b]] += product * ridge
-            b -= 4
+    for part in range(1, shape.size):
+        for link in range(shape.link_start[part], shape.link_start[part + 1]):
+            term, factor = link_at(shape, link, work)
+            for earlier in independent(shape.link_start[part], link + 1):
+                other_term, other_factor = link_at(shape, earlier, work)
+                gram[row_start(term) + other_term] += factor * other_factor * ridge
 
 
 def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
     """How much an error in the scaled sums moves the scaled raw coefficients."""
-    size, links = shape.size, shape.links
+    size = shape.size
     if shape.degree == 1:
-        for term in range(1, size):
+        for term in independent(1, size):
             work[RAW_NORMS * size + term] = work[SQUARES * size + term]
         return kappa
-    for term in range(size):
+    for term in independent(0, size):
+        work[RAW_NORMS * size + term] = 0.0
         work[INTERNAL * size + term] = sqrt(work[SQUARES * size + term])
-        work[RAW_NORMS * size + term] = work[RAW * size + term] = 0.0
-    for at in range(0, 4 * shape.link_count, 4):
-        term, part = links[at], links[at + 1]
-        if part > 0:
-            magnitude = abs(work[POWERS * size + links[at + 2]]) * links[at + 3]
-            work[RAW_NORMS * size + term] += magnitude * work[INTERNAL * size + part]
-            work[RAW * size + part] += magnitude * sqrt(work[VARIANCES * size + term])
-    gain = 0.0
-    for term in range(1, size):
-        moved = work[RAW * size + term] * work[RAW_NORMS * size + term]
-        gain = gain + moved * moved
-        work[RAW_NORMS * size + term] *= work[RAW_NORMS * size + term]
+    for part in range(1, size):
+        for link in independent(shape.link_start[part], shape.link_start[part + 1]):
+            term, factor = link_at(shape, link, work)
+            work[RAW_NORMS * size + term] += abs(factor) * work[INTERNAL * size + part]
+    for part in independent(1, size):
+        work[RAW * size + part] = response(shape, part, work) * work[RAW_NORMS * size + part]
+        work[RAW_NORMS * size + part] *= work[RAW_NORMS * size + part]
+    gain = accumulator(0.0)
+    for part in range(1, size):
+        gain += work[RAW * size + part] * work[RAW * size + part]
     return sqrt(gain * kappa)
 
 
+def response(shape: Shape, part: int, work: Any) -> Any:
+    """How far an error in the scaled sums moves one raw parameter, over the root of kappa."""
+    total = accumulator(0.0)
+    for link in range(shape.link_start[part], shape.link_start[part + 1]):
+        term, factor = link_at(shape, link, work)
+        total += abs(factor) * sqrt(work[VARIANCES * shape.size + term])
+    return total
+
+
 def solve_design(
-    shape: Shape, sums: Any, shift: Any, rounding: Any, ridge: Any, error: Any, work: Any
-) -> tuple[Any, Any, Any, Any]:
-    """Factor the Gram matrix in place. Returns (stands, gain, has_constant, trace)."""
+    shape: Shape,
+    sums: Any,
+    shift: Any,
+    rounding: Any,
+    noise: Any,
+    lost_rows: Any,
+    ridge: Any,
+    error: Any,
+    work: Any,
+) -> tuple[Any, Any, Any, Any, Any]:
+    """Factor the Gram matrix in place. Returns (stands, gain, has_constant, trace, kappa)."""
     size, first, mass = shape.size, shape.first, sums[0]
-    sound = in_range(mass)
-    has_constant = sound if first == 0 else mass < 0.0
-    trace = mass
+    sound = accumulator(in_range(mass))
+    has_constant = accumulator(in_range(mass) if first == 0 else mass < 0.0)
+    trace = accumulator(mass)
     work[POWERS * size] = 1.0
     for term in range(1, size):
         squared_norm = sums[row_start(term) + term]
-        sound = sound & in_range(squared_norm)
-        trace = trace + squared_norm
+        sound &= in_range(squared_norm)
+        trace += squared_norm
         power = work[POWERS * size + shape.parent[term]] * shift[shape.feature[term]]
         work[POWERS * size + term] = -power
         if first:
-            has_constant = has_constant | ((sums[row_start(term)] == mass) & (squared_norm == mass))
-    doubt = 0.0
-    for feature in range(shape.features):
+            has_constant |= (sums[row_start(term)] == mass) & (squared_norm == mass)
+    for feature in independent(0, shape.features):
         term = shape.linear[feature]
-        offset = shift[feature] * (1 - first)
-        doubt = doubt + rounding_share(
-            rounding[feature], offset, mass, sums[row_start(term) + term]
-        )
+        offset, squared_norm = shift[feature] * (1 - first), sums[row_start(term) + term]
+        share = rounding_share(rounding[feature], offset, mass, squared_norm)
+        if shape.noisy:
+            share = share + where(lost_rows, noise_share(noise[feature], mass, squared_norm), 0.0)
+        work[RAW * size + feature] = share
+    doubt = accumulator(0.0)
+    for feature in range(shape.features):
+        doubt += work[RAW * size + feature]
     if shape.penalised:
         add_penalty(shape, sums, ridge, work)
-    for term in range(size):
+    for term in independent(0, size):
         work[SQUARES * size + term] = sums[row_start(term) + term]
 
     factorise(sums, first, size)
     kappa = invert(sums, first, size, work)
     if first:
-        outside = mass
-        for i in range(1, size):
-            inside = 0.0
-            for j in range(1, i + 1):
-                inside = inside + work[INVERSE * size + row_start(i) + j] * sums[row_start(j)]
-            outside = outside - inside * inside
-        far = outside > mass * kappa * (FAR_FROM_CONSTANT * error)
-        sound = sound & (has_constant | far)
+        far = outside_span(sums, size, work) > mass * kappa * (FAR_FROM_CONSTANT * error)
+        sound &= has_constant | far
     if shape.judged:
-        sound = sound & factor_stands(error, kappa, doubt, shape.degree)
+        sound &= factor_stands(error, kappa, doubt, shape.degree)
     else:
-        sound = sound & rank_is_clear(kappa, doubt)
-    return sound, raw_gain(shape, kappa, work), has_constant, trace
+        sound &= rank_is_clear(kappa, doubt)
+    return sound, raw_gain(shape, kappa, work), has_constant, trace, kappa
+
+
+def outside_span(sums: Any, size: int, work: Any) -> Any:
+    """The squared norm of what the terms of a model without an intercept leave of the constant."""
+    for i in independent(1, size):
+        inside = accumulator(0.0)
+        for j in range(1, i + 1):
+            inside += work[INVERSE * size + row_start(i) + j] * sums[row_start(j)]
+        work[RAW * size + i] = inside
+    outside = accumulator(sums[0])
+    for i in range(1, size):
+        outside -= work[RAW * size + i] * work[RAW * size + i]
+    return outside
 
 
 def substitute(lower: Any, at: int, first: int, size: int, work: Any) -> Any:
     """Solve for the products that start at `lower[at]`; return the explained sum of squares."""
     internal = INTERNAL * size
-    explained = 0.0
+    explained = accumulator(0.0)
     work[internal] = 0.0
-    for i in range(first, size):
-        row, value = row_start(i), lower[at + i]
-        for k in range(first, i):
-            value = value - lower[row + k] * work[internal + k]
-        value = value * lower[row + i]
-        work[internal + i] = value
-        explained = explained + value * value
+    for i in independent(first, size):
+        work[internal + i] = lower[at + i]
+    for k in range(first, size):
+        value = work[internal + k] * lower[row_start(k) + k]
+        work[internal + k] = value
+        explained += value * value
+        for i in independent(k + 1, size):
+            work[internal + i] -= lower[row_start(i) + k] * value
     for i in range(size - 1, first - 1, -1):
         row = row_start(i)
         value = work[internal + i] * lower[row + i]
         work[internal + i] = value
-        for k in range(first, i):
+        for k in independent(first, i):
             work[internal + k] -= lower[row + k] * value
     return explained
 
 
 def to_raw(shape: Shape, work: Any) -> None:
-    size, links = shape.size, shape.links
+    size = shape.size
     if shape.degree == 1:
-        constant = work[INTERNAL * size]
+        constant = accumulator(work[INTERNAL * size])
         for term in range(1, size):
             work[RAW * size + term] = work[INTERNAL * size + term]
-            constant = constant + work[INTERNAL * size + term] * work[POWERS * size + term]
+            constant += work[INTERNAL * size + term] * work[POWERS * size + term]
         work[RAW * size] = constant
         return
-    for term in range(size):
-        work[RAW * size + term] = 0.0
-    for at in range(0, 4 * shape.link_count, 4):
-        factor = work[POWERS * size + links[at + 2]] * links[at + 3]
-        work[RAW * size + links[at + 1]] += factor * work[INTERNAL * size + links[at]]
+    for part in independent(0, size):
+        total = accumulator(0.0)
+        for link in range(shape.link_start[part], shape.link_start[part + 1]):
+            term, factor = link_at(shape, link, work)
+            total += factor * work[INTERNAL * size + term]
+        work[RAW * size + part] = total
 
 
 def solve_target(
     shape: Shape,
     sums: Any,
     at: int,
-    design: tuple[Any, Any, Any, Any],
+    design: tuple[Any, Any, Any, Any, Any],
     level: Any,
     usable: Any,
     present: Any,
@@ -280,23 +338,24 @@ def solve_target(
     Leaves the INTERNAL and RAW coefficients in `work`, and returns (status, residual, total).
     """
     size = shape.size
-    stands, gain, has_constant, trace = design
+    stands, gain, has_constant, trace, _ = design
     squares = sums[at + size]
-    rss = squares - substitute(sums, at, shape.first, size, work)
+    rss = accumulator(squares - substitute(sums, at, shape.first, size, work))
     to_raw(shape, work)
     work[RAW * size] += level
     along = sums[at] * sums[0] if shape.first == 0 else sums[at] / sqrt(sums[0])
     tss = squares - where(has_constant, along * along, 0.0)
 
     constant_norm = work[INTERNAL * size] * work[INTERNAL * size] * work[SQUARES * size]
-    internal_norm, coef_norm, anything = constant_norm, 0.0, abs(sums[at])
+    internal_norm, coef_norm = accumulator(constant_norm), accumulator(0.0)
+    anything = accumulator(abs(sums[at]))
     for term in range(1, size):
         internal, raw = work[INTERNAL * size + term], work[RAW * size + term]
-        internal_norm = internal_norm + internal * internal * work[SQUARES * size + term]
-        coef_norm = coef_norm + raw * raw * work[RAW_NORMS * size + term]
-        anything = anything + abs(sums[at + term])
+        internal_norm += internal * internal * work[SQUARES * size + term]
+        coef_norm += raw * raw * work[RAW_NORMS * size + term]
+        anything += abs(sums[at + term])
         if shape.penalised:
-            rss = rss - raw * raw * ridge
+            rss -= raw * raw * ridge
     saturated = usable == (-1 if shape.penalised else size - shape.first)
     accurate = in_range(squares)
     if shape.judged:
@@ -314,9 +373,45 @@ def solve_target(
 
     enough = has_enough_rows(usable, present, min_rows, shape.capped)
     status = where(is_finite(trace + squares), where(enough, status, TOO_FEW_ROWS), NOT_FINITE)
-    for term in range(size):
+    for term in independent(0, size):
         work[INTERNAL * size + term] = where(enough, work[INTERNAL * size + term], NAN)
         work[RAW * size + term] = where(enough, work[RAW * size + term], NAN)
     residual = sqrt(where(saturated | (rss <= 0.0), 0.0, rss))
     total = sqrt(where(tss <= 0.0, 0.0, tss))
     return status, where(enough, residual, NAN), where(enough, total, NAN)
+
+
+def keeps_last_digits(
+    shape: Shape, kappa: Any, squares: Any, residual: Any, error: Any, work: Any
+) -> Any:
+    """After `solve_target`: whether each parameter and standard error has its 13 digits."""
+    size, internal_norm = shape.size, accumulator(0.0)
+    for term in range(size):
+        internal = work[INTERNAL * size + term]
+        internal_norm += internal * internal * work[SQUARES * size + term]
+    magnitude, root = sqrt(squares) + sqrt(internal_norm), sqrt(kappa)
+    keeps = accumulator(errors_keep_digits(error, kappa, magnitude, residual * residual))
+    for part in range(shape.first, size):
+        moved = response(shape, part, work) * root
+        keeps &= parameter_keeps_digits(error, moved, magnitude, work[RAW * size + part])
+    return keeps
+
+
+def find_unit_errors(shape: Shape, scratch: Any, work: Any) -> None:
+    """The standard error of each raw parameter at unit variance, or 0 where that overflows.
+
+    It is the norm of a column of the inverse factor, which is turned to raw powers in `scratch`.
+    """
+    size = shape.size
+    for at in independent(0, row_start(size)):
+        scratch[at] = 0.0
+    for part in range(size):
+        for link in range(shape.link_start[part], shape.link_start[part + 1]):
+            term, factor = link_at(shape, link, work)
+            for i in independent(term, size):
+                scratch[row_start(i) + part] += work[INVERSE * size + row_start(i) + term] * factor
+    for part in independent(0, size):
+        variance = accumulator(0.0)
+        for i in range(part, size):
+            variance += scratch[row_start(i) + part] * scratch[row_start(i) + part]
+        work[UNIT_ERRORS * size + part] = where(is_finite(variance), sqrt(variance), 0.0)

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ __all__ = [
     "any_traced",
     "backend_of",
     "backends",
+    "download",
     "imported",
     "load",
     "to_host",
+    "viewed",
 ]
 
 _INSTALL = {
@@ -30,6 +33,7 @@ _INSTALL = {
     "jax": 'run `pip install ".[jax]"` in the gpulsq checkout, or `pip install jax`',
 }
 BACKEND_NAMES = ("numpy", *_INSTALL)
+_BY_ARRAY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
 
 
 class BackendError(ImportError, RuntimeError):
@@ -63,7 +67,7 @@ def load(name: str) -> Backend:
     if name == "numpy":
         return NUMPY
     try:
-        library = importlib.import_module(name)
+        library = __import__(name)
     except ImportError as error:
         raise BackendError(
             f"backend={name!r} cannot be imported ({error}). To install it, {_INSTALL[name]}."
@@ -84,12 +88,14 @@ def imported(name: str) -> Any:
 
 
 def backend_of(array: Array) -> Backend:
-    if type(array) is np.ndarray or isinstance(array, np.ndarray | np.generic):
+    if backend := _BY_ARRAY_TYPE.get(type(array)):
+        return backend
+    if isinstance(array, np.ndarray | np.generic):
         return NUMPY
     if (jax := imported("jax")) and isinstance(array, jax.Array):
-        return _module("jax").JAX
+        return _BY_ARRAY_TYPE.setdefault(type(array), _module("jax").JAX)
     if (cupy := imported("cupy")) and isinstance(array, cupy.ndarray):
-        return _module("cupy").CUPY
+        return _BY_ARRAY_TYPE.setdefault(type(array), _module("cupy").CUPY)
     if hasattr(array, "__array_namespace__"):
         return portable_backend(array.__array_namespace__().__name__)
     return NUMPY
@@ -103,6 +109,19 @@ def portable_backend(name: str) -> Backend:
 
 def to_host(array: Array) -> np.ndarray:
     return backend_of(array).to_host(array)
+
+
+def download(arrays: Sequence[Any]) -> list[Any]:
+    """`arrays` with those on a device brought to the host, after one wait for it."""
+    remote = [at for at, array in enumerate(arrays) if backend_of(array).name == "cupy"]
+    copies = _module("cupy").CUPY.download([arrays[at] for at in remote]) if remote else []
+    found = dict(zip(remote, copies, strict=True))
+    return [found[at] if at in found else NUMPY.put(array) for at, array in enumerate(arrays)]
+
+
+def viewed(array: Array) -> Array:
+    """A concrete JAX array as a NumPy or CuPy array on the same memory, where that can be had."""
+    return _module("jax").view_of(array) if backend_of(array).name == "jax" else array
 
 
 def any_traced(tree: Any) -> bool:

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from array_api_compat import is_jax_array
 
 Array: TypeAlias = Any
 State = TypeVar("State")
@@ -20,6 +19,7 @@ class Backend:
     """One array library. Subclasses replace the portable methods with the library's own."""
 
     block_values = 1 << 19  # the size of a temporary: small enough to stay in a CPU's cache
+    is_launch_bound = False  # whether one more operation costs more than one more copy of a block
 
     def __init__(self, name: str, xp: Any) -> None:
         self.name = name
@@ -62,11 +62,9 @@ class Backend:
         source = backend_of(array)
         return array if source.name == self.name else self.from_host(source.to_host(array))
 
-    def view(self, array: Array) -> Array:
-        """`put` for a JAX array on this library's kind of device; anything else stays as it is."""
-        platform = {"numpy": "cpu", "cupy": "gpu"}.get(self.name)
-        devices = array.devices() if is_jax_array(array) else ()
-        return self.put(array) if [device.platform for device in devices] == [platform] else array
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        """On the array's own device, whichever is current."""
+        return self.xp.reshape(array, shape)
 
     def numpy_dtype(self, array: Array) -> np.dtype:
         return self.to_host(self.xp.zeros((), dtype=array.dtype)).dtype
@@ -80,6 +78,15 @@ class Backend:
         powers = self.from_host(np.ldexp(1.0, np.arange(-limit, limit + 1)))
         index = xp.reshape(xp.clip(exponent, -limit, limit) + limit, (-1,))
         return xp.reshape(xp.take(powers, index), exponent.shape)
+
+    def ldexp(self, array: Array, exponent: Array) -> Array:
+        """In two steps, so that the factor cannot overflow when the product does not."""
+        half = exponent // 2
+        return array * self.power_of_two(half) * self.power_of_two(exponent - half)
+
+    def tree_sum(self, array: Array, axis: int) -> Array | None:
+        """A sum that adds few values in a row, where the library is quicker at it than in pairs."""
+        return None
 
     def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
         """`array[batch, rows]` of a (batch, rows, columns) array."""

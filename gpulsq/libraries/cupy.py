@@ -1,27 +1,44 @@
 """CuPy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from array_api_compat import cupy as compatible
-from array_api_compat import is_jax_array
 
-from .base import Array
+from . import viewed
+from .base import Array, exponent_limit
 from .host import MutableBackend
-from .pinned import upload
+from .pinned import SMALLEST_BYTES, upload
+
+SUM_RUN = 64  # the values that one reduction may add in a row
+
+
+class _OnDevice:
+    """A class, because a small fit enters it several times and a generator costs twice as much."""
+
+    def __init__(self, device: int | None) -> None:
+        self.device, self.silence = cupy.cuda.Device(device), np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        self.device.__enter__()
+        self.silence.__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.silence.__exit__(*exception)
+        self.device.__exit__(*exception)
 
 
 class CuPyBackend(MutableBackend):
-    block_values = 1 << 22  # large enough to hide the cost of a launch
+    block_values = 1 << 22  # 32 MiB: eight such temporaries reach the limit on memory
+    is_launch_bound = True
 
-    @contextmanager
-    def context(self, device: Any = None) -> Iterator[None]:
-        with cupy.cuda.Device(device), np.errstate(all="ignore"):
-            yield
+    def context(self, device: Any = None) -> AbstractContextManager[Any]:
+        return _OnDevice(device)
 
     def device_of(self, array: Array) -> Any:
         return array.device.id
@@ -32,10 +49,46 @@ class CuPyBackend(MutableBackend):
     def from_host(self, array: np.ndarray) -> Array:
         return upload(array)
 
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        # Only a copy into pinned memory can be queued. For a large array the wait does not matter.
+        with arrays[0].device:
+            copies = [
+                array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+                if 0 < array.nbytes < SMALLEST_BYTES
+                else None
+                for array in arrays
+            ]
+            cupy.cuda.get_current_stream().synchronize()
+        return [
+            array.get() if copy is None else copy.copy()
+            for array, copy in zip(arrays, copies, strict=True)
+        ]
+
     def put(self, array: Array) -> Array:
-        if is_jax_array(array) and [device.platform for device in array.devices()] == ["gpu"]:
-            return cupy.from_dlpack(array)
+        array = viewed(array)
+        if isinstance(array, cupy.ndarray):
+            return cupy.asarray(array)  # copies it if it is on another card
         return super().put(array)
+
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        with array.device:
+            return array.reshape(shape)
+
+    def power_of_two(self, exponent: Array) -> Array:
+        limit = exponent_limit(single_precision=False)
+        return cupy.ldexp(np.float64(1), cupy.clip(exponent, -limit, limit))
+
+    def ldexp(self, array: Array, exponent: Array) -> Array:
+        return cupy.ldexp(array, exponent)
+
+    def tree_sum(self, array: Array, axis: int) -> Array:
+        array = cupy.moveaxis(array, axis, 0)
+        whole = array.shape[0] // SUM_RUN * SUM_RUN
+        if array.shape[0] <= SUM_RUN:
+            return array.sum(axis=0)
+        runs = array[:whole].reshape(SUM_RUN, -1, *array.shape[1:])
+        total = self.tree_sum(runs.sum(axis=0), 0)
+        return total if whole == array.shape[0] else total + array[whole:].sum(axis=0)
 
     def cholesky(self, matrices: Array) -> Array:
         # A failed factorisation is not flagged, but its rows no longer have unit length.

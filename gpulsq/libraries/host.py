@@ -42,7 +42,7 @@ class MutableBackend(Backend):
         return table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
 
     def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
-        array[self.from_host(positions)] = values
+        array[self.put(positions)] = values
         return array
 
     def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
@@ -62,6 +62,9 @@ class MutableBackend(Backend):
 
 
 class NumPyBackend(MutableBackend):
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array.reshape(shape)
+
     def map(self, function: Callable[[Any], State], items: Sequence[Any]) -> list[State]:
         results: list[Any] = [None] * len(items)
 

@@ -1,8 +1,11 @@
 """JAX, eager or traced."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import jax
@@ -14,9 +17,36 @@ from jax.scipy import special
 from .base import Array, Backend, State
 from .tails import f_tail
 
+# Of the buffers that XLA and CuPy allocate. XLA refuses to compute on a slice that is less aligned.
+ALIGNMENT = 256
+
 
 def any_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def card_of(device: Any) -> int | None:
+    """The number by which CuPy knows a JAX device, if it is a GPU."""
+    return device.local_hardware_id if device.platform == "gpu" else None
+
+
+def view_of(array: Array) -> Array:
+    """Unlike JAX, NumPy and CuPy reshape and slice an array without copying it."""
+    if any_traced(array) or len(array.devices()) > 1:
+        return array
+    (device,) = array.devices()
+    if card_of(device) is not None:
+        return import_module("cupy").from_dlpack(array) if find_spec("cupy") else array
+    return np.asarray(array) if device.platform == "cpu" else array
+
+
+def shard_count(*arrays: Any) -> int:
+    """Over how many devices these traced arrays may be spread. `shard_map` sees only one shard."""
+    meshes = (jax.typeof(array).sharding.mesh for array in jax.tree.leaves(arrays))
+    return max(
+        math.prod(size for axis, size in mesh.shape.items() if axis not in mesh.manual_axes)
+        for mesh in meshes
+    )
 
 
 @contextmanager
@@ -85,8 +115,10 @@ class JaxBackend(Backend):
         return jnp.asarray(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False))
 
     def put(self, array: Array) -> Array:
-        if is_cupy_array(array) and self.device(None).platform == "gpu":
-            return jnp.from_dlpack(array if array.flags.c_contiguous else array.copy())
+        if is_cupy_array(array) and card_of(self.device(None)) is not None:
+            with array.device:  # the hand-over waits for the stream of the current device
+                is_usable = array.flags.c_contiguous and array.data.ptr % ALIGNMENT == 0
+                return jnp.from_dlpack(array if is_usable else array.copy())
         return super().put(array)
 
     def numpy_dtype(self, array: Array) -> np.dtype:
@@ -164,7 +196,7 @@ def _explicit_sharding(tree: Any) -> Any:
 
 def _may_be_sharded(matrices: Array) -> bool:
     """Batched LAPACK calls can deadlock with the collectives of several host devices."""
-    return matrices.size > matrices.shape[-1] ** 2 and jax.device_count() > 1
+    return matrices.size > matrices.shape[-1] ** 2 and shard_count(matrices) > 1
 
 
 def _identities(like: Array) -> Array:

@@ -42,6 +42,8 @@ class Origin(NamedTuple):
         if self.library == "numpy" and backend_of(array) is NUMPY:
             array = array if dtype is None else array.astype(dtype, copy=False)
             return array[()] if array.ndim == 0 else array
+        if self.library == "cupy" == backend_of(array).name and dtype in (None, array.dtype):
+            return array
         if any_traced(array):
             return array if dtype is None else array.astype(_narrowed(dtype))
         backend = self.backend
@@ -64,14 +66,27 @@ def origin_of(*arrays: Any) -> Origin:
     for array in arrays:
         if array is None or type(array) is np.ndarray:
             continue
+        if (backend := backend_of(array)) is not NUMPY:
+            narrow = backend.real == backend.xp.float32
+            return Origin(backend.name, backend.device_of(array), narrow)
         if is_tensor(array):
             return Origin("torch", array.device.index if array.is_cuda else None)
-        backend = backend_of(array)
-        if backend is not NUMPY:
-            return Origin(
-                backend.name, backend.device_of(array), backend.real == backend.xp.float32
-            )
     return Origin()
+
+
+def common_card(arrays: dict[str, Any], card: int | None = None, holder: str = "") -> int | None:
+    """The GPU that holds the CuPy arrays among these. It must be `card`, if `holder` is on one."""
+    for name, array in arrays.items():
+        if backend_of(array).name != "cupy":
+            continue
+        if card is None:
+            card, holder = array.device.id, name
+        elif array.device.id != card:
+            raise ValueError(
+                f"{name} is on GPU {array.device.id}, but {holder} is on GPU {card}. "
+                "One call runs on one card: copy them to the same one."
+            )
+    return card
 
 
 def is_tensor(value: Any) -> bool:

@@ -265,10 +265,16 @@ class Fit(Stored):
     @cached_property
     def _errors(self) -> Array:
         self._require_errors()
+        description, solved = self._description, self._solved
         with self._computing():
-            return self._in_blocks(
-                lambda solved: inference.standard_errors(self._description, solved)
-            )
+            is_stored = self._on_cuda_kernels and solved.robust is None
+            if is_stored and not inference.lacks_stored_errors(description.model, solved):
+                return inference.stored_errors(description, solved)
+            return self._in_blocks(lambda part: inference.standard_errors(description, part))
+
+    @property
+    def _on_cuda_kernels(self) -> bool:
+        return self.engine == "kernel" and self._backend.name == "cupy"
 
     @property
     def _estimates(self) -> Array:
@@ -293,4 +299,9 @@ class Fit(Stored):
 
     def _t_tails(self, statistic: Array) -> Array:
         freedom = inference.reference_dof(self._description, self._solved)
-        return self._backend.t_tails(statistic, None if freedom is None else freedom[..., None])
+        t_tails = self._backend.t_tails
+        if self._on_cuda_kernels:
+            from ..kernels.cuda.launch import CUDA_KERNELS
+
+            t_tails = CUDA_KERNELS.t_tails
+        return t_tails(statistic, None if freedom is None else freedom[..., None])

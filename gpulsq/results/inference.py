@@ -168,6 +168,21 @@ def standard_errors(description: Description, solved: Solved) -> Array:
     return times_power_of_two(result, -exponent)
 
 
+def lacks_stored_errors(model: Model, solved: Solved) -> bool:
+    """Whether any answer needs more than `stored_errors`."""
+    designs, xp = solved.designs, backend_of(solved.designs.nobs).xp
+    lacking = (designs.unit_error == 0) | designs.dependent
+    return bool(xp.any(lacking[..., model.first :] & solved.answered[..., None]))
+
+
+def stored_errors(description: Description, solved: Solved) -> Array:
+    """Classical standard errors from what the solver found, with no matrix for each problem."""
+    model, designs = description.model, solved.designs
+    scale = unit_variance_scale(description, solved)[..., None]
+    exponent = term_exponents(model, -designs.exponent)
+    return times_power_of_two(designs.unit_error * scale, exponent)[..., model.first :]
+
+
 def correlations(solved: Solved, whitened: Array) -> Array:
     xp, unit = backend_of(whitened).xp, directions(whitened)[0]
     products = unit @ unit.mT if solved.robust is None else unit @ solved.robust.meat @ unit.mT

@@ -15,8 +15,8 @@ from ..inputs.frames import require_same_index
 from ..inputs.labels import grouping_of, positions_of
 from ..inputs.regular import features_of, whole_array
 from ..inputs.shapes import split_x, weight_layout
-from ..libraries import Array, backend_of
-from ..libraries.origin import origin_of
+from ..libraries import Array, backend_of, viewed
+from ..libraries.origin import common_card
 from . import inference
 from .prediction import Evaluate, at_rows, terms_at
 from .state import Description, Solved
@@ -46,7 +46,8 @@ class NewRows:
             raise ValueError(
                 f"X has shape {features.shape}; for this fit it must be (m, M){allowed}."
             )
-        self.parts, self.origin = features.parts, origin_of(X, *features.parts)
+        self.parts, self.origin = features.parts, features.origin
+        self.card = common_card({"the fit": solved.designs.nobs, "X": self.parts[0]})
         self.row_labels = features.row_labels
         self.groups: np.ndarray | None = None
         if groups is not None:
@@ -55,8 +56,10 @@ class NewRows:
             self.groups, self.batch = np.zeros(0, int), ()
         if description.groups is not None and groups is not None and self.rows:
             groups = [groups] * self.rows if _is_scalar(groups) else groups
-            wanted = grouping_of(groups, "groups", self.rows, {"X": features.row_labels}, None)
-            known = positions_of(wanted, description.groups.values, description.groups.names)
+            wanted = grouping_of(
+                groups, "groups", self.rows, {"X": features.row_labels}, None, self.card
+            )
+            known = positions_of(wanted.labels, description.groups)
             self.groups = known[wanted.codes(self.rows)]
 
     def evaluate(self, function: Evaluate) -> Array:
@@ -124,6 +127,7 @@ class NewRows:
             )
         (given, _, row_labels), targets = whole_array(value, name), self.description.targets
         require_same_index({"X": self.row_labels, name: row_labels})
+        common_card({name: viewed(given)}, self.card, "the fit")
         layout = weight_layout(name, given.shape, self.batch, self.rows, targets)
         sizes = (math.prod(self.batch), self.rows, math.prod(targets))
         given = rounded(numbers_of(given, self.backend))

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.solution import Status
 from .plotted_rows import PlottedRows, Points, thinned
 from .problems import keys_of, on_host, one_problem, require_values
-from .state import Description, Labels
+from .state import Description
 
 try:
     from matplotlib import dates, pyplot
@@ -116,7 +116,7 @@ def _plot_windows(
     fit: "Fit", description: Description, rows: PlottedRows, level: float, problems: Any
 ) -> Any:
     """A panel for each parameter, with a path through the windows of each group and target."""
-    groups = 1 if rows.codes is None else len(rows.grouping.labels)
+    groups = 1 if rows.codes is None else rows.grouping.segments.count
     positions, names = _chosen(problems, groups * rows.width), fit.names[:MOST_PANELS]
     params = on_host(fit.params).reshape(rows.rows, rows.width, -1)
     limits = None if description.penalised else on_host(fit.conf_int(level))
@@ -142,8 +142,7 @@ def _plot_windows(
         panels[0].set_title(note, loc="right", fontsize="small")
     paths = replace(description, batch=(), groups=None)
     if rows.codes is not None:
-        labels = Labels(rows.grouping.labels, rows.grouping.names)
-        paths = replace(paths, batch=(groups,), groups=labels)
+        paths = replace(paths, batch=(groups,), groups=rows.grouping.labels)
     if shape := paths.batch + paths.targets:
         legend = dict(zip(lines, _labels(paths, shape, positions), strict=True))
         _legend(panels[0], legend, len(positions), math.prod(shape))

@@ -63,7 +63,7 @@ class PlottedRows:
             self.grouping = grouping_of(groups, "groups", self.rows, inputs.row_labels, "drop")
             self.codes = self.grouping.codes(self.rows)
             if self.groups is not None:
-                known = positions_of(self.grouping, self.groups.values, self.groups.names)
+                known = positions_of(self.grouping.labels, self.groups)
                 self.codes = np.where(self.codes < 0, -1, known[self.codes])
         self.target_names = description.target_names or inputs.target_names
 

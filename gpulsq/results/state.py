@@ -10,15 +10,9 @@ from ..core.model import Model
 from ..core.numbers import each, take
 from ..core.solution import Designs, Solution, Status, Targets
 from ..engine.second_pass import Robust
+from ..inputs.labels import Labels
 from ..libraries import Array, backend_of
 from ..libraries.origin import Origin
-
-
-class Labels:
-    """The labels of a grouped fit. Compared by identity, as JAX needs of static data."""
-
-    def __init__(self, values: np.ndarray, names: tuple[str | None, ...]) -> None:
-        self.values, self.names = values, names
 
 
 @dataclass(frozen=True)

@@ -37,3 +37,19 @@ def test_sharded_arrays_are_not_gathered(shape, axis_type):
     result = gpulsq.fit(*sharded)
     assert_allclose(result.stderr, want.stderr, rtol=1e-7)
     assert_allclose(result.predict(sharded[0]), want.predict(design), atol=1e-7)
+
+
+def program(*arrays, **placement):
+    fit = jax.jit(lambda X, y: gpulsq.fit(X, y).params, **placement)
+    return fit.lower(*arrays).as_text(), fit(*arrays)
+
+
+def test_the_algorithm_follows_the_sharding_of_the_input_not_the_number_of_devices():
+    rng = np.random.default_rng(5)
+    data = rng.normal(size=(8, 50, 2)), rng.normal(size=(8, 50))
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), (AxisType.Auto,))
+    sharding = NamedSharding(mesh, PartitionSpec("data"))
+    on_one, spread = program(*data), program(*jax.device_put(data, sharding))
+    assert "potrf" in on_one[0] and "potrf" not in spread[0]
+    for _, params in (on_one, spread, program(*data, in_shardings=sharding)):
+        assert_allclose(params, gpulsq.fit(*data).params, rtol=1e-10)

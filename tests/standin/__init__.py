@@ -151,7 +151,7 @@ def installed(compute_capability="90", double_cost=2, compiled=False, idle=False
     """Make `import cupy` give the stand-in, and yield it. Its `launches` lists the kernels run.
 
     It runs their Python bodies or, if `compiled`, the PTX that the real compiler makes of them.
-    If `idle`, it has the processors of an H100 but runs nothing, and what kernels write reads as 0.
+    If `idle`, it has the processors of an H100 but runs no kernel, and all downloads read as 0.
     """
     build = functools.partial(_build, _real_build if compiled else None)
     previous = _exchange_cupy(_MODULES)

@@ -78,7 +78,7 @@ class ndarray:
         _require_current_device([self])  # the hand-over waits for the current device's stream
         if not self.flags.c_contiguous or self.data.ptr % XLA_ALIGNMENT:
             raise BufferError("XLA takes only compact arrays that are aligned to 16 bytes")
-        return self._values.__dlpack__(**options)
+        return self._values.copy().__dlpack__(**options)
 
     @property
     def flags(self):
@@ -96,7 +96,7 @@ class ndarray:
         if out is None:
             out = np.empty(self.shape, self.dtype, order)
         _check_transfer(self, out)
-        stream.download(self._values.copy(), out)
+        stream.download(0 if runtime.IDLE else self._values.copy(), out)
         if blocking:
             stream.synchronize()
         return out
@@ -132,7 +132,9 @@ def _count_indexing(array, parts):
     if indices:
         _require_current_device([array, *_arrays_in(indices)])
         runtime.count("launches", 1 if len(indices) == 1 else len(indices) + 2)
-        runtime.count("waits", any(getattr(part, "dtype", None) == bool for part in indices))
+        runtime.count(
+            "waits", any(np.asarray(_unwrap(part, True)).dtype.kind == "b" for part in indices)
+        )
     return bool(indices)
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import greenlet
 import numpy as np
 
-from gpulsq.kernels.cuda.device import Toolkit
+from gpulsq.kernels.cuda.compiler import Toolkit
 
 WARP = 32
 FULL_MASK = 0xFFFFFFFF
@@ -286,7 +286,7 @@ _c_fma = ctypes.CDLL(ctypes.util.find_library("m") or "ucrtbase").fma
 _c_fma.argtypes, _c_fma.restype = [ctypes.c_double] * 3, ctypes.c_double
 
 # Python's versions raise where a GPU returns NaN or infinity.
-_IEEE = {name: getattr(np, name) for name in ("sqrt", "log", "log2", "exp", "copysign")}
+_IEEE = {name: getattr(np, name) for name in ("sqrt", "log", "log1p", "log2", "exp", "copysign")}
 _math = SimpleNamespace(**vars(math) | _IEEE)
 
 

@@ -28,9 +28,9 @@ _INTEGERS = (
     "head window carry only_failed",
     # How designs are dealt to lanes: in which order, and cut by targets and by rows.
     "schedule chunk chunks pieces piece_rows",
-    # The fields of `scalar.Shape`, and the rounding of each feature.
-    "features size first degree penalised capped judged link_count parent feature linear links",
-    "rounding",
+    # The fields of `scalar.Shape`, and the rounding and noise floor of each feature.
+    "features size first degree penalised capped judged parent feature linear links link_start",
+    "rounding noise",
     # A given basis, or the rows to sample for one.
     "shift scale sample_rows",
     # The blocks of the Gram matrix; the array that is prefetched meanwhile, and its steps.

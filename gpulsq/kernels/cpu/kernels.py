@@ -206,7 +206,10 @@ def solve_and_store(job: Any, lanes: Any, memory: Any, _first: int, _count: int)
     sums, shift = advance(memory, job.at_sums), advance(memory, job.at_shift)
     work, tally = advance(memory, job.at_work), advance(sums, job.sums_size - 3)
     spare = advance(tally, 3)
-    design = solve_design(shape, sums, shift, floats_at(job.rounding), job.ridge, job.error, work)
+    design = solve_design(
+        shape, sums, shift, floats_at(job.rounding), floats_at(job.noise), tally[0] < tally[1],
+        job.ridge, job.error, work,
+    )  # fmt: skip
     spare[0] = where(design[2], tally[0] * 0.0 + 1.0, 0.0)
     for lane in range(LANES):
         if places[lane] >= 0:

@@ -229,14 +229,16 @@ _define(rounded, 1, high_part)
 _define(multiply_add, 3, fused)
 
 
-def _define_logic(name: str) -> None:
-    function = getattr(operator, name)
+def _define_logic(function: Any, instruction: str) -> None:
     type_callable(function)(lambda context: lambda a, b: a if a == b == Mask() else None)
-    lower_builtin(function, Mask, Mask)(lambda _, builder, __, ab: getattr(builder, name)(*ab))
+    lower_builtin(function, Mask, Mask)(
+        lambda _, builder, __, masks: getattr(builder, instruction)(*masks)
+    )
 
 
-_define_logic("and_")
-_define_logic("or_")
+for _name in ("and", "or"):
+    for _operator in (_name + "_", "i" + _name):
+        _define_logic(getattr(operator, _operator), _name + "_")
 
 
 @type_callable(where)

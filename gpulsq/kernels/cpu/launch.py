@@ -32,7 +32,8 @@ TURN_PRODUCTS = 1 << 24  # a thread's turn: about a millisecond
 
 
 class CpuKernels:
-    solves_extended = True
+    judges_last_digits = False
+    scans_extended = True
 
     def refusal(self, model: Model) -> str | None:
         return None if model.size <= MAX_TERMS + 1 else f"they take at most {MAX_TERMS} terms"
@@ -60,14 +61,14 @@ class CpuKernels:
         packed = total(Doubled(out[..., 0], out[..., 1]) if extended else out[..., 0], 1)
         return unpack_sums(model, launch.join_chunks(packed))
 
-    def fusable(self, model: Model, problems: Problems) -> np.ndarray:
+    def fusable_rows(self, model: Model, problems: Problems, extended: bool) -> int:
         lanes_filled = problems.count * -(-problems.width // MAX_CHUNK) >= 4 * LANES
-        return problems.lengths <= (MAX_LANE_ROWS if lanes_filled else 4 * TILE_ROWS)
+        return MAX_LANE_ROWS if lanes_filled else 4 * TILE_ROWS
 
     def fit(self, task: Task, problems: Problems, extended: bool) -> Solution:
         model, data, lengths = task.model, problems.data, problems.lengths
         launch = _Launch(model, problems, extended)
-        solution = empty_solution(NUMPY, model, problems.count, problems.width)
+        solution = empty_solution(np.empty, np.zeros, model, problems.count, problems.width)
         simple = model.degree == 1 and not data.drop and data.given is None
         launch.set(sample_rows=4 if simple else 8 * min(model.degree, 4))
         rows = int(lengths.mean())
@@ -77,6 +78,12 @@ class CpuKernels:
         launch.run(kernels.fit_kernel, problems.count * launch.chunks, rows + model.size)
         return solution
 
+    def robust_meat(self, *_: Any) -> None:
+        return None
+
+    def direct_window(self, model: Model) -> int:
+        return 0
+
     def run_length(self, model: Model) -> int:
         return 256 if model.size <= 32 else 64
 
@@ -84,7 +91,7 @@ class CpuKernels:
         runs, model, carry = windows.runs, task.model, windows.carry
         launch = _Launch(model, runs, failed is not None, suffixes=int(windows.head.max()) + 1)
         outputs = runs.data.y.shape[1] * runs.designs_per_set
-        solution = failed or empty_solution(NUMPY, model, outputs, 1)
+        solution = failed or empty_solution(np.empty, np.zeros, model, outputs, 1)
         if isinstance(carry, Doubled):
             carry = np.stack([carry.high, carry.low], axis=-1)
         launch.set(tallied=True, head=windows.head, window=windows.window, carry=carry)
@@ -114,11 +121,12 @@ class _Launch:
         }
         *starts, self.scratch_size = itertools.accumulate(sections.values())
         offsets = dict(zip(list(sections)[1:], starts, strict=True))
-        data, blocks = problems.data, blocks_of(model.size, chunk)
+        data, segments, blocks = problems.data, problems.segments, blocks_of(model.size, chunk)
         self.set(
             parts=np.array([_describe(part) for part in data.parts], np.int64),
             x_parts=len(data.x), weighted=data.given is not None, sigma=data.sigma, drop=data.drop,
-            rows=data.y.shape[1], start=problems.start, stop=problems.stop, order=problems.order,
+            rows=data.y.shape[1], order=problems.order,
+            start=segments and segments.start, stop=segments and segments.stop,
             per_set=problems.designs_per_set,
             chosen=None if problems.chosen is None else problems.ids,
             targets=None if problems.targets is None else np.asarray(problems.targets),
@@ -151,8 +159,8 @@ class _Launch:
         self.use(kernels.solve_and_store)
         self.set(
             penalised=task.ridge is not None, capped=task.capped, judged=task.method == "auto",
-            link_count=len(model.links), links=model.links, linear=model.linear,
-            rounding=task.rounding, ridge=task.ridge, min_rows=task.min_rows,
+            link_start=model.link_start, links=model.links, linear=model.linear,
+            rounding=task.rounding, noise=task.grain, ridge=task.ridge, min_rows=task.min_rows,
             error=estimate.EXTENDED_ERROR if self.extended else estimate.sum_error(run),
             out_shift=designs.shift, factor=designs.factor, nobs=designs.nobs,
             log_weight=designs.log_weight, has_constant=designs.has_constant,

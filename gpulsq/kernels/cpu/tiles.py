@@ -66,9 +66,9 @@ for _module in (estimate, scalar):
 def shape_in(job: Any) -> Shape:
     return Shape(
         job.features, job.size, job.first, job.degree,
-        job.penalised != 0, job.capped != 0, job.judged != 0, job.link_count,
-        integers_at(job.parent), integers_at(job.feature),
-        integers_at(job.linear), integers_at(job.links), job.parts_per_value == 2,
+        job.penalised != 0, job.capped != 0, job.judged != 0, job.noise != 0,
+        integers_at(job.parent), integers_at(job.feature), integers_at(job.linear),
+        integers_at(job.links), integers_at(job.link_start), job.parts_per_value == 2,
     )  # fmt: skip
 
 

@@ -22,7 +22,15 @@ import numpy as np
 import platformdirs
 
 from ..sources import digest
-from .device import Toolkit
+
+
+class Toolkit(NamedTuple):
+    """The modules that a kernel is written against: the compiler's, or a simulator's."""
+
+    cuda: Any
+    libdevice: Any
+    experimental: Any
+    math: Any
 
 
 class Source(NamedTuple):
@@ -79,13 +87,12 @@ def load(factory: Factory, specialisation: Specialisation) -> Any:
     """
     import cupy
 
-    device = cupy.cuda.Device()
-    key = (factory, specialisation, device.id)
+    key = (factory, specialisation, cupy.cuda.runtime.getDevice())
     if kernel := _loaded.get(key):
         return kernel
     with _lock:
         if key not in _loaded:
-            digits = device.compute_capability
+            digits = cupy.cuda.Device().compute_capability
             image = cubin(factory, specialisation, (int(digits[:-1]), int(digits[-1])))
             # RawModule takes a cubin only as a path, and the cache may be read-only.
             with tempfile.TemporaryDirectory() as directory:

@@ -7,10 +7,9 @@ stores its part of the packed triangle.
 from typing import Any
 
 from ..scalar import row_start
-from .pieces import Piece, Total
+from .pieces import Piece
 from .trace import WARP, Program, integer, smaller, split, sqrt
 
-PANEL = 32  # columns
 SUMS_PER_THREAD = 10
 
 
@@ -21,24 +20,15 @@ def triangle_position(entry: Any) -> tuple[Any, Any]:
 
 
 class MatrixGram:
-    """A warp's 8 x 8 tiles, which the matrix instruction adds four rows to at a time.
+    """The triangle of `count` columns as a warp's 8 x 8 tiles, which the matrix instruction adds
+    four rows to at a time."""
 
-    They cover the triangle of `count` columns, or the products of two `panels` of the columns.
-    """
-
-    def __init__(self, program: Program, count: Any, panels: tuple[Any, Any] | None = None) -> None:
-        self.program, self.count, self.whole = program, count, panels is None
+    def __init__(self, program: Program, count: int) -> None:
+        self.program, self.count = program, count
         self.column, self.row = split(program.thread & WARP - 1, 4)
-        if panels is None:
-            self.firsts = list(range(0, count, 8))
-            self.tiles = len(self.firsts)
-            pairs = [(down, across) for down in range(self.tiles) for across in range(down + 1)]
-        else:
-            self.firsts = [
-                panel * PANEL + first for panel in panels for first in range(0, PANEL, 8)
-            ]
-            self.tiles = PANEL // 8
-            pairs = [(i, self.tiles + j) for i in range(self.tiles) for j in range(self.tiles)]
+        self.firsts = list(range(0, count, 8))
+        self.tiles = len(self.firsts)
+        pairs = [(down, across) for down in range(self.tiles) for across in range(down + 1)]
         # Columns past the end repeat the last one, and are never stored.
         self.columns = [smaller(first + self.column, count - 1) for first in self.firsts]
         self.sums = {pair: (program.variable(0.0), program.variable(0.0)) for pair in pairs}
@@ -52,7 +42,7 @@ class MatrixGram:
     def is_real(self, tile: int) -> Any:
         """Whether this lane's column of a tile exists."""
         first = self.firsts[tile]
-        return (self.whole and first + 8 <= self.count) or first + self.column < self.count
+        return first + 8 <= self.count or first + self.column < self.count
 
     def store(self, piece: Piece, size: Any, offset: int = 0) -> None:
         """As the rows and columns of the packed triangle from `offset` on."""
@@ -63,7 +53,7 @@ class MatrixGram:
                 for across in (across for down, across in self.sums if down == tile):
                     for half, total in enumerate(self.sums[tile, across]):
                         j = 2 * self.row + (self.firsts[across] + half)
-                        with self.program.when((self.whole and across < tile) or j <= i):
+                        with self.program.when(across < tile or j <= i):
                             piece.store(size, start + j, total)
 
 
@@ -76,7 +66,7 @@ class ScalarGram:
         self.program, self.count = program, row_start(count)
         firsts = range(0, self.count, self.threads(count))
         self.entries = [program.thread + first for first in firsts]
-        self.sums = [Total(program) for _ in firsts]
+        self.sums = [program.accumulator(0.0) for _ in firsts]
         positions = (triangle_position(smaller(at, self.count - 1)) for at in self.entries)
         self.columns = [column for position in positions for column in position]
 
@@ -86,9 +76,9 @@ class ScalarGram:
 
     def add(self, values: list[Any]) -> None:
         for total, left, right in zip(self.sums, values[::2], values[1::2], strict=True):
-            total.add(left * right)
+            total += left * right
 
     def store(self, piece: Piece, size: int) -> None:
         for entry, total in zip(self.entries, self.sums, strict=True):
             with self.program.when(entry is not self.entries[-1] or entry < self.count):
-                piece.store(size, entry, total.value)
+                piece.store(size, entry, total)

@@ -2,21 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import compiler
-from .device import Toolkit
 from .trace import INTEGER, REAL, Array, Program, Value
 
 
-@dataclass(frozen=True)
-class Fixed:
+class Fixed(NamedTuple):
     """An argument that is compiled in, as None and booleans always are."""
 
     value: Any
+
+
+_COMPILED_IN = frozenset([Fixed, bool, type(None)])
+# CuPy passes Python's numbers as 64 bits.
+_SCALARS = {int: INTEGER, np.int64: INTEGER, float: REAL, np.float64: REAL}
 
 
 def fixed_if_one(count: int) -> Any:
@@ -29,7 +31,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         @functools.wraps(function)
-        def factory(toolkit: Toolkit, block: int, *signatures: Any) -> compiler.Source:
+        def factory(toolkit: compiler.Toolkit, block: int, *signatures: Any) -> compiler.Source:
             program, types = Program(toolkit), list[str]()
             function(program, *(_placeholder(program, each, types) for each in signatures))
             names = [f"p{index}" for index in range(len(types))]
@@ -40,8 +42,7 @@ class Kernel:
     def __call__(self, threads: int, block: int, *arguments: Any) -> None:
         """Run at least so many `threads`, in blocks of `block`, on the current stream."""
         values: list[Any] = []
-        signatures = [_signature(argument, values) for argument in arguments]
-        kernel = compiler.load(self.factory, (block, *signatures))
+        kernel = compiler.load(self.factory, _signature(block, arguments, values))
         kernel((-(-threads // block),), (block,), tuple(values))
 
 
@@ -50,25 +51,23 @@ def _pointer(dtype: Any) -> str:
     return f"{dtype.name}*"
 
 
-def _signature(argument: Any, values: list[Any]) -> Any:
-    """What the compiler must know of `argument`. The rest goes to `values`."""
-    if argument is None or isinstance(argument, bool | Fixed):
-        return argument
-    if isinstance(argument, tuple):
-        return type(argument), *[_signature(field, values) for field in argument]
-    # CuPy passes Python's numbers as 64 bits.
-    if isinstance(argument, float):
-        values.append(argument)
-        return REAL
-    if isinstance(argument, int | np.integer):
-        values.append(int(argument))
-        return INTEGER
-    values.append(argument)
-    return _pointer(argument.dtype)
+def _signature(head: Any, arguments: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    """`head`, then what the compiler must know of each argument. The rest goes to `values`."""
+    signature = [head]
+    for argument in arguments:
+        kind = type(argument)
+        if kind in _COMPILED_IN:
+            signature.append(argument)
+        elif isinstance(argument, tuple):
+            signature.append(_signature(kind, argument, values))
+        else:
+            values.append(argument)
+            signature.append(_SCALARS.get(kind) or _pointer(argument.dtype))
+    return tuple(signature)
 
 
 def _placeholder(program: Program, signature: Any, types: list[str]) -> Any:
-    if isinstance(signature, tuple):
+    if type(signature) is tuple:
         return signature[0](*(_placeholder(program, field, types) for field in signature[1:]))
     if not isinstance(signature, str):
         return signature.value if isinstance(signature, Fixed) else signature

@@ -10,9 +10,10 @@ from ...core.design import Basis
 from ...core.doubled import Doubled
 from ...core.numbers import Number, each, power_of_two, rounded
 from ...core.problems import Problems
+from ...core.segments import Segments, TrailingWindows
 from ...libraries.cupy import CUPY
 from .kernel import fixed_if_one
-from .reading import Segments, Shifts, Source, Table
+from .reading import Bounds, Shifts, Source, Table
 
 READABLE = frozenset(map(np.dtype, ["f8", "f4", "i4", "i2", "i1", "u4", "u2", "u1"]))
 
@@ -28,10 +29,7 @@ def load(data: Data) -> Data:
 
 
 def source_of(problems: Problems) -> Source:
-    data, chosen, segments = problems.data, problems.chosen, None
-    if problems.start is not None and problems.stop is not None:
-        start, stop = (by_segment(problems, ends) for ends in (problems.start, problems.stop))
-        segments = Segments(start, stop, int(chosen is not None))
+    data, chosen = problems.data, problems.chosen
     counts_up = chosen is None or (isinstance(chosen, range) and chosen.step == 1)
     x = _table(data.x[0])
     return Source(
@@ -41,7 +39,7 @@ def source_of(problems: Problems) -> Source:
         sigma=bool(data.sigma),
         drop=bool(data.drop),
         rows=data.y.shape[1],
-        segments=segments,
+        segments=None if problems.segments is None else _bounds(problems.segments),
         order=None if problems.order is None else cupy.ascontiguousarray(problems.order),
         per_set=fixed_if_one(problems.designs_per_set),
         chosen=None if counts_up else CUPY.from_host(problems.ids),
@@ -52,10 +50,10 @@ def source_of(problems: Problems) -> Source:
     )
 
 
-def by_segment(problems: Problems, values: np.ndarray) -> Any:
-    """Upload an array with an entry for each set; only the chosen ones, if there is a choice."""
-    values = values if problems.chosen is None else values[problems.sets]
-    return CUPY.from_host(np.ascontiguousarray(values, np.int64))
+def _bounds(segments: Segments) -> Bounds:
+    if isinstance(segments, TrailingWindows):
+        return Bounds(None, None, window=segments.longest)
+    return Bounds(*map(cupy.ascontiguousarray, segments.on(CUPY)))
 
 
 def shifts_of(basis: Basis) -> Shifts:

@@ -1,71 +1,80 @@
 """Long problems are summed in pieces, which a tree adds: no atomics, so always the same bits."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .kernel import Kernel
-from .reading import Source, Unit, parts_of
-from .trace import Exact, Program, smaller, split
-
-FAN_IN = 32
+from .reading import Source, Unit
+from .trace import Exact, Program, parts_of, smaller, split
 
 
 class Pieces(NamedTuple):
-    """`count` pieces of `rows` rows of each unit, from piece `first` on."""
+    """Each unit has `count` pieces. A piece is some `runs` of `rows` rows, summed run by run."""
 
-    first: Any
     count: Any
+    runs: Any
     rows: Any
     out: Any  # (units, count, packed sums), with a last axis for (high, low) if `extended`
     extended: bool
 
 
 class Piece:
-    """Rows `begin` to `end` of a unit; none if the unit is shorter."""
-
     def __init__(self, program: Program, source: Source, pieces: Pieces, item: Any) -> None:
-        program.exact, self.pieces = pieces.extended, pieces
+        program.exact, self.program, self.pieces = pieces.extended, program, pieces
         # Neighbours take the same rows of neighbouring targets, which lie together in memory.
-        piece, index = split(item, source.units)
+        self._number, index = split(item, source.units)
         self.unit = Unit(program, source, index)
-        self.begin = (pieces.first + piece) * pieces.rows
-        self.end = smaller(self.begin + pieces.rows, self.unit.length)
-        self._row = self.unit.index * pieces.count + piece
+        self._run: Any = 0
+
+    def runs(self) -> Iterator[tuple[Any, Any]]:
+        """Where each run begins and ends among the unit's rows; it is empty past the last."""
+        runs, rows = self.pieces.runs, self.pieces.rows
+        for run in [0] if isinstance(runs, int) else self.program.loop(0, runs):
+            self._run, begin = run, (self._number * runs + run) * rows
+            yield begin, smaller(begin + rows, self.unit.length)
 
     def store(self, size: int, entry: Any, value: Any) -> None:
-        """Set one of the piece's `size` packed sums."""
-        write(self.pieces.out, self._row * size + entry, value, self.pieces.extended)
+        """Add this run's share to one of the piece's `size` packed sums."""
+        out, extended = self.pieces.out, self.pieces.extended
+        at = (self.unit.index * self.pieces.count + self._number) * size + entry
+        if not isinstance(self._run, int):
+            value = self.program.accumulator(value)
+            with self.program.when(self._run > 0):
+                value += read(out, at, extended)
+        write(out, at, value, extended)
+
+
+def read(array: Any, index: Any, extended: bool) -> Any:
+    return Exact(array[2 * index], array[2 * index + 1]) if extended else array[index]
 
 
 def write(array: Any, index: Any, value: Any, extended: bool) -> None:
-    at = index * (1 + extended)
-    for offset, part in enumerate(parts_of(value, extended)):
-        array[at + offset] = part
-
-
-class Total:
-    """A running sum, in double-double if the program is exact."""
-
-    def __init__(self, program: Program, plain: bool = False) -> None:
-        exact = program.exact and not plain
-        self.parts = [program.variable(0.0) for _ in range(1 + exact)]
-        self.value: Any = Exact(*self.parts) if exact else self.parts[0]
-
-    def add(self, value: Any) -> None:
-        for part, new in zip(self.parts, parts_of(self.value + value, False), strict=True):
-            part.set(new)
+    if extended:
+        array[2 * index], array[2 * index + 1] = parts_of(value, exact=True)
+    else:
+        array[index] = value
 
 
 @Kernel
 def add_pieces(
-    program: Program, extended: bool, sums: Any, count: Any, size: Any, out: Any, values: Any
+    program: Program,
+    extended: bool,
+    sums: Any,
+    count: Any,
+    fan_in: Any,
+    size: Any,
+    out: Any,
+    values: Any,
 ) -> None:
-    """Add each `FAN_IN` of the `count` pieces of a unit; a thread for each of the `values`."""
-    program.exact = extended
+    """Add each `fan_in` of the `count` pieces of a unit; a thread for each of the `values`.
+
+    The running sum is in double-double, so that its length adds no error.
+    """
+    program.exact = True
     program.leave_if(program.index >= values)
     row, entry = split(program.index, size)
-    unit, group = split(row, split(count + (FAN_IN - 1), FAN_IN)[0])
-    total = Total(program)
-    for piece in program.loop(group * FAN_IN, smaller(group * FAN_IN + FAN_IN, count)):
-        at = (unit * count + piece) * size + entry
-        total.add(Exact(sums[2 * at], sums[2 * at + 1]) if extended else sums[at])
-    write(out, program.index, total.value, extended)
+    unit, group = split(row, split(count + fan_in - 1, fan_in)[0])
+    total = program.accumulator(0.0)
+    for piece in program.loop(group * fan_in, smaller(group * fan_in + fan_in, count)):
+        total += read(sums, (unit * count + piece) * size + entry, extended)
+    write(out, program.index, total, extended)

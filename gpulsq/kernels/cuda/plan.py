@@ -11,7 +11,7 @@ from ...core.problems import Problems
 from ..scalar import row_start
 from .trace import WARP
 
-MAX_TERMS = 64  # beyond this, only plain sums at degree 1 have a kernel
+MAX_TERMS = 64  # beyond this, cuBLAS on shifted blocks is faster
 # Counting the constant: the widest models whose sums, plain and double-double, fit in registers.
 REGISTER_TERMS, EXTENDED_REGISTER_TERMS = 10, 6
 MATRIX_FEATURES = 7  # from here on, a warp reads tall rows better in the matrix layout
@@ -41,14 +41,14 @@ class Card(NamedTuple):
 
 
 class Plan(NamedTuple):
-    layout: str  # "registers", "matrix", "panels", "matrix tile" or "tile"
+    layout: str  # "registers", "matrix", "matrix tile" or "tile"
     lanes: int  # the threads of a piece, for "registers"
     pieces: int
     piece_rows: int
 
 
 def current_card() -> Card:
-    return _card(cupy.cuda.Device().id)
+    return _card(cupy.cuda.runtime.getDevice())
 
 
 @cache
@@ -59,21 +59,25 @@ def _card(index: int) -> Card:
     return Card(int(device.compute_capability), processors, cost)
 
 
-def is_wide(model: Model) -> bool:
-    return model.size > MAX_TERMS + 1
-
-
-def suits_kernels(card: Card, model: Model, problems: Problems, extended: bool) -> bool:
-    if is_wide(model) and (extended or problems.data.drop):
-        return False
+def suits_kernels(card: Card, model: Model, problems: Problems) -> bool:
     # The kernels sum the Gram matrix again for each target. The array engine does not, but it
     # passes over the data several times, in which a fast card does some 128 products a value.
     spare, width = 256 // max(card.double_cost, 2), problems.width
     return (width - 1) * row_start(model.size) <= spare * (model.size + width)
 
 
-def longest_piece(model: Model) -> int:
-    return WARP * LANE_ROWS if model.size <= REGISTER_TERMS else TILE_ROWS
+def evenly_long(model: Model, problems: Problems) -> int:
+    """The most rows of a design that may share a launch with these, as all get as many pieces."""
+    piece = WARP * LANE_ROWS if model.size <= REGISTER_TERMS else TILE_ROWS
+    rows, segments = problems.data.y.shape[1], problems.segments
+    if segments is None or segments.overlap:
+        return rows
+    return max(piece, 4 * rows // segments.count)
+
+
+def direct_window(card: Card) -> int:
+    """Up to this length, a thread sums a window of its own as fast as the answer can be stored."""
+    return LANE_ROWS if card.is_fast else LANE_ROWS // 4
 
 
 def run_length(card: Card, model: Model) -> int | None:
@@ -85,20 +89,18 @@ def run_length(card: Card, model: Model) -> int | None:
 
 def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Plan:
     units, rows = problems.count * problems.width, problems.longest
-    by_matrix, cube = card.has_matrix and not extended, _is_cube(problems)
-    if is_wide(model):
-        return Plan("panels", WARP, *_cut(rows, 4 * WARP, TILE_ROWS, card.processors // units))
+    by_matrix, adjacent = card.has_matrix and not extended, _neighbours_lie_together(problems)
     narrow = model.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
-    tall = rows > WARP * LANE_ROWS and not cube
+    tall = rows > WARP * LANE_ROWS and not adjacent
     if not narrow or (tall and by_matrix and model.features >= MATRIX_FEATURES):
         layout = "tile" if not by_matrix else "matrix" if model.degree == 1 else "matrix tile"
-        return Plan(layout, WARP, *_cut(rows, 4 * WARP, TILE_ROWS, card.threads // (WARP * units)))
+        return plan_for_warps(card, layout, problems)
 
     def fills_card(lanes: int) -> bool:
         return units * max(lanes, rows // LANE_ROWS) >= card.threads // 16
 
-    # One lane reads a cube best, and leaves no lane idle while the others solve.
-    if fills_card(1) and (cube or rows <= (8 if card.is_fast else LANE_ROWS)):
+    # One lane reads adjacent units best, and leaves no lane idle while the others solve.
+    if fills_card(1) and (adjacent or rows <= (8 if card.is_fast else LANE_ROWS)):
         lanes = 1
     else:
         lanes = 4 if rows <= WARP or (rows <= 4 * LANE_ROWS and fills_card(4)) else WARP
@@ -107,10 +109,16 @@ def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Pl
     return Plan("registers", lanes, *_cut(rows, 16 * lanes, most, wanted))
 
 
-def _is_cube(problems: Problems) -> bool:
-    """Whether a warp's worth of targets lie side by side in memory."""
+def plan_for_warps(card: Card, layout: str, problems: Problems) -> Plan:
+    wanted = card.threads // (WARP * problems.count * problems.width)
+    return Plan(layout, WARP, *_cut(problems.longest, 4 * WARP, TILE_ROWS, wanted))
+
+
+def _neighbours_lie_together(problems: Problems) -> bool:
+    """Whether a warp's worth of units read adjacent memory, as those of a cube or windows do."""
     y = rounded(problems.data.y)
-    return y.shape[2] >= WARP and abs(y.strides[2]) <= abs(y.strides[1])
+    is_cube = y.shape[2] >= WARP and abs(y.strides[2]) <= abs(y.strides[1])
+    return is_cube or (problems.segments is not None and problems.segments.overlap)
 
 
 def _cut(rows: int, fewest: int, most: int, wanted: int) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...core.doubled import Doubled
 from .. import scalar
-from .trace import Exact, Program, log, real, split, traced, where
+from .trace import Exact, Program, log, real, smaller, split, traced, where
 
 expand_terms, root_of = traced(scalar.expand_terms), traced(scalar.root_of)
 
@@ -23,10 +23,12 @@ class Table(NamedTuple):
     column_stride: Any
 
 
-class Segments(NamedTuple):
+class Bounds(NamedTuple):
+    """`Segments`: arrays by set, or else the length of the window that ends at each row."""
+
     start: Any
     stop: Any
-    by_design: Any  # 1 if these arrays have an entry for each design, 0 if for each set
+    window: Any = None
 
 
 class Source(NamedTuple):
@@ -38,7 +40,7 @@ class Source(NamedTuple):
     sigma: bool
     drop: bool
     rows: Any
-    segments: Segments | None
+    segments: Bounds | None
     order: Any
     per_set: Any
     chosen: Any  # the designs; if None, they count up from `first`
@@ -81,14 +83,17 @@ class Unit:
         self.program, self.source, self.index = program, source, index
         self.design, self.target = split(index, source.width)
         chosen = source.first + self.design if source.chosen is None else source.chosen[self.design]
-        self.batch, self.own_target = split(chosen, source.per_set)
+        self.set, self.own_target = split(chosen, source.per_set)
         shared_target = self.target if source.targets is None else source.targets[self.target]
         self.column = self.own_target + shared_target
-        self.start, self.length = 0, source.rows
-        if source.segments is not None:
-            self.segment = where(source.segments.by_design != 0, self.design, self.batch)
-            self.batch, self.start = 0, source.segments.start[self.segment]
-            self.length = source.segments.stop[self.segment] - self.start
+        self.batch, self.start, self.length = self.set, 0, source.rows
+        if (bounds := source.segments) is not None:
+            if bounds.window is None:
+                self.start, stop = bounds.start[self.set], bounds.stop[self.set]
+            else:
+                stop = self.set + 1
+                self.start = stop - smaller(stop, bounds.window)
+            self.batch, self.length = 0, stop - self.start
         self._x_base = self._base(source.x, 0)
         self._y_base = self._base(source.y, self.column)
         self._given_base = source.given and self._base(source.given, self.column)
@@ -138,7 +143,7 @@ class Unit:
             gap: Any = False
             for index, (high, _) in enumerate(row.values):
                 missing = high != high
-                gap, values[index] = gap | missing, _zero_if(missing, values[index])
+                gap, values[index] = gap | missing, where(missing, 0.0, values[index])
             if given is not None:
                 missing = given != given
                 gap, given = gap | missing, where(missing, 1.0, given)
@@ -175,13 +180,6 @@ class Unit:
         return self.batch * table.batch_stride + column * table.column_stride
 
 
-def parts_of(value: Any, exact: bool) -> list[Any]:
-    """The floats that store a number."""
-    if isinstance(value, Doubled):
-        return [value.high, value.low]
-    return [value, 0.0] if exact else [value]
-
-
 def _element(table: Table, at: Any) -> tuple[Any, Any]:
     return real(table.high[at]), None if table.low is None else table.low[at]
 
@@ -189,12 +187,6 @@ def _element(table: Table, at: Any) -> tuple[Any, Any]:
 def _shifted(high: Any, low: Any, shift: Any, exact: bool) -> Any:
     low = 0.0 if low is None else low
     return Exact(high, low) - shift if exact else (high - shift) + low
-
-
-def _zero_if(condition: Any, value: Any) -> Any:
-    if isinstance(value, Doubled):
-        return value.each(lambda part: where(condition, 0.0, part))
-    return where(condition, 0.0, value)
 
 
 def _scaled(value: Any, factor: Any) -> Any:

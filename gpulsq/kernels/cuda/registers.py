@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from ...core.solution import Solution
 from ..scalar import Shape
 from .kernel import Kernel
-from .pieces import Piece, Pieces, Total
+from .pieces import Piece, Pieces
 from .reading import Shifts, Source, Unit
-from .shift import sampled_shifts
+from .shift import sample_rows, sampled_shifts
 from .solve import Place, Terms, packed_size, solve_in_registers
 from .trace import Program, across_lanes, smaller, split, where
 
@@ -34,7 +34,8 @@ def fit_in_registers(
         program.leave_if(index >= source.units)
     # Spare threads repeat the last unit, because the whole warp must take part in a shuffle.
     unit = Unit(program, source, smaller(index, source.units - 1))
-    shifts = sampled_shifts(unit, shape, list(range(shape.features)), lane, lanes)
+    sample = max(sample_rows(shape.degree, source.masked), lanes)
+    shifts = sampled_shifts(unit, shape, sample, list(range(shape.features)), lane, lanes)
     sums = _sum_rows(unit, shape, shifts, lane, unit.length, lanes)
     place = Place(index, unit.design, unit.target, lane, min(lanes, 4))  # 4 values fill a sector
     if lanes > 1:
@@ -50,10 +51,11 @@ def sum_in_registers(
     (item, lane), items = split(program.index, lanes), source.units * pieces.count
     piece = Piece(program, source, pieces, smaller(item, items - 1))
     shifts = piece.unit.shifts(basis, range(shape.features), shape.features)
-    sums = _sum_rows(piece.unit, shape, shifts, piece.begin + lane, piece.end, lanes)
-    with program.when((item < items) & (lane == 0)):
-        for entry, value in enumerate(sums):
-            piece.store(len(sums), entry, value)
+    for begin, end in piece.runs():
+        sums = _sum_rows(piece.unit, shape, shifts, begin + lane, end, lanes)
+        with program.when((item < items) & (lane == 0)):
+            for entry, value in enumerate(sums):
+                piece.store(len(sums), entry, value)
 
 
 @Kernel
@@ -72,7 +74,7 @@ def fit_windows(
     unit = Unit(program, source, index)
     program.leave_if(offset >= unit.length)
     shifts = unit.shifts(basis, range(shape.features), shape.features)
-    behind = runs.head[unit.segment] - (offset + 1)
+    behind = runs.head[unit.set] - (offset + 1)
     behind = where(behind > 0, behind, 0)
     first = offset + 1 - runs.window
 
@@ -99,8 +101,8 @@ def _sum_rows(
     """The packed sums of a group of lanes, each of which takes every `lanes`-th row."""
     program, masked = unit.program, unit.source.masked
     pairs = [(i, j) for i in range(shape.size + 1) for j in range(i + 1)]
-    products = [Total(program) for _ in pairs]
-    tally = [Total(program, plain=True) for _ in range(3 * masked)]
+    products = [program.accumulator(0.0) for _ in pairs]
+    tally = [program.variable(0.0) for _ in range(3 * masked)]
     offset = program.variable(begin)
 
     def add_rows(count: int) -> None:
@@ -109,14 +111,16 @@ def _sum_rows(
             for row in [unit.load(at, range(shape.features)) for at in offsets]:
                 columns, counts = unit.columns(shape, row, shifts)
                 for total, (i, j) in zip(products, pairs, strict=True):
-                    total.add(columns[j] * columns[i])
+                    total += columns[j] * columns[i]
                 for total, value in zip(tally, counts, strict=False):
-                    total.add(value)
+                    total.set(total + value)
             offset.set(first + count * lanes)
 
     at_once = min(4, LOADS_IN_FLIGHT // (shape.size + 1))
     if at_once > 1 and not program.exact:
         add_rows(at_once)
     add_rows(1)
-    sums = [across_lanes(total.value, lanes) for total in products + tally]
+    for total in products:
+        total.accumulates = False  # or the solve would change them where they are aliased
+    sums = [across_lanes(total, lanes) for total in products + tally]
     return sums if masked else [*sums, sums[0], sums[0], 0.0]

@@ -7,22 +7,22 @@ from .kernel import Kernel
 from .reading import Shifts, Source, Unit
 from .trace import Program, across_lanes, ballot, smaller, split, where
 
+MAX_SAMPLE = 32
 MAX_PHASES = 256  # a design whose usable rows are rarer than this stays unshifted
 
 
-def sample_rows(shape: Shape, masked: bool) -> int:
-    return 4 if shape.degree == 1 and not masked else 8 * min(shape.degree, 4)
+def sample_rows(degree: int, masked: bool) -> int:
+    return 4 if degree == 1 and not masked else min(8 * degree, MAX_SAMPLE)
 
 
 def sampled_shifts(
-    unit: Unit, shape: Shape, features: list[Any], lane: Any = 0, lanes: int = 1
+    unit: Unit, shape: Shape, count: Any, features: list[Any], lane: Any = 0, lanes: int = 1
 ) -> Shifts:
-    """The shifts of `features` and of the target, found by `lanes` threads together."""
+    """The shifts of `features` and of the target, from `count` rows that `lanes` threads share."""
     program, masked = unit.program, unit.source.masked
     zeros = Shifts([0.0] * len(features), 0.0)
     if shape.first and shape.degree == 1:
         return zeros
-    count = max(sample_rows(shape, masked), lanes)
     step = split(unit.length + (count - 1), count)[0]
     mass, totals = program.variable(0.0), [program.variable(0.0) for _ in range(len(features) + 1)]
 
@@ -52,12 +52,14 @@ def sampled_shifts(
 
 
 @Kernel
-def find_shifts(program: Program, shape: Shape, source: Source, features: Any, out: Shifts) -> None:
+def find_shifts(
+    program: Program, shape: Shape, source: Source, features: Any, sample: Any, out: Shifts
+) -> None:
     """A thread for each feature of each unit, which overlooks gaps in the other features."""
     index, feature = split(program.index, features)
     program.leave_if(index >= source.units)
     unit = Unit(program, source, index)
-    shifts = sampled_shifts(unit, shape, [feature])
+    shifts = sampled_shifts(unit, shape, sample, [feature])
     with program.when(unit.target == 0):
         out.x[unit.design * features + feature] = shifts.x[0]
     with program.when(feature == 0):

@@ -1,31 +1,30 @@
-"""One thread solves one unit from its packed sums, and stores the answer."""
+"""Solve a unit from its packed sums and store the answer: in registers, or by a team of threads."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.solution import Solution
+from ...core.numbers import rounded
+from ...core.solution import REDO, Solution
 from .. import scalar
-from ..scalar import INTERNAL, INVERSE, RAW, Shape, row_start, work_size
+from ..scalar import INTERNAL, INVERSE, RAW, UNIT_ERRORS, Shape, row_start, work_size
 from .kernel import Kernel
+from .pieces import read
 from .reading import Shifts
-from .trace import BOOLEAN, REAL, WARP, Program, integer, split, traced, where
+from .team import Team, TeamArray
+from .trace import WARP, Function, Program, integer, smaller, split, traced, where
 
-SHARED_VALUES = 48 * 1024 // 8
-
-_solve_design, _solve_target = traced(scalar.solve_design), traced(scalar.solve_target)
+MAX_EXTENDED_SIZE = 49  # a larger problem in double-double outgrows 48 KiB of shared memory
 
 
 class Terms(NamedTuple):
     """The rest of a `Task`."""
 
     rounding: Any
+    noise: Any
     ridge: Any
     min_rows: Any
     error: Any
-
-
-def packed_size(size: Any) -> Any:
-    """The sums of one unit: the triangle of its terms and target, and the tally."""
-    return row_start(size + 1) + 3
+    last_digits_rows: Any  # problems with up to so many rows owe 13 digits; None if none does
 
 
 class Place(NamedTuple):
@@ -38,6 +37,32 @@ class Place(NamedTuple):
     lanes: int = 1
 
 
+class Answer(NamedTuple):
+    """What a solve finds beside the contents of its `work`."""
+
+    status: Any
+    residual: Any
+    total: Any
+    has_constant: Any
+    nobs: Any
+    log_weight: Any
+
+
+def packed_size(size: Any) -> Any:
+    """The sums of one unit: the triangle of its terms and target, and the tally."""
+    return row_start(size + 1) + 3
+
+
+def room_for(size: int) -> int:
+    """The size that `solve_sums` is compiled for, so that few sizes need a kernel of their own."""
+    return -(-(size - 1) // 8) * 8 + 1
+
+
+def lanes_for(room: int) -> int:
+    """A narrow problem has too few independent steps for a whole warp."""
+    return 8 if room <= 17 else WARP
+
+
 def solve_in_registers(
     program: Program,
     shape: Shape,
@@ -48,28 +73,12 @@ def solve_in_registers(
     place: Place,
 ) -> None:
     work = [0.0] * work_size(shape.size)
-    design = _solve_design(shape, sums, shifts.x, terms.rounding, terms.ridge, terms.error, work)
+    answer = _solve(traced, shape, terms, sums, shifts, work)
+    _store(program, shape, out, place, work, answer)
     with program.when(place.target == 0):
         _copy(program, place, out.designs.shift, place.design, shifts.x, 0, shape.features)
-        _store_design(program, shape, out, place, work, sums[-3:], design[2])
-    outcome = _solve_target(*_target_arguments(shape, terms, sums, design, shifts.y, work))
-    _store_target(program, shape, out, place, work, outcome)
     with program.when(place.lane == 0):
         out.targets.level[place.unit] = shifts.y
-
-
-def room_for(size: int) -> int:
-    """The size that `solve_sums` is compiled for, so that few sizes need a kernel of their own."""
-    return -(-(size - 1) // 8) * 8 + 1
-
-
-def _shared_lengths(size: int) -> tuple[int, int, int]:
-    """A unit's room for its sums, work and shifts; odd, so that threads use different banks."""
-    return packed_size(size) | 1, work_size(size) | 1, size | 1
-
-
-def units_per_block(size: int) -> int:
-    return min(WARP, SHARED_VALUES // sum(_shared_lengths(size)))
 
 
 @Kernel
@@ -83,75 +92,95 @@ def solve_sums(
     width: Any,
     out: Solution,
 ) -> None:
-    """For any size, with `out`'s shifts. Local arrays this large would reserve gigabytes."""
-    threads, lengths = units_per_block(room), _shared_lengths(room)
-    sums, work, shift = (program.shared(threads, n).row(program.thread) for n in lengths)
-    unit = program.index
-    program.leave_if(unit >= units)
-    place, count = Place(unit, *split(unit, width)), packed_size(shape.size)
-    for index in program.loop(0, count):
-        sums[index] = packed[unit * count + index]
-    for feature in program.loop(0, shape.features):
-        shift[feature] = out.designs.shift[place.design * shape.features + feature]
-
-    arguments = (shape, sums, shift, terms.rounding, terms.ridge, terms.error, work)
-    design = program.call(scalar.solve_design, [BOOLEAN, REAL, BOOLEAN, REAL], *arguments)
-    tally = [sums[count - back] for back in (3, 2, 1)]
-    with program.when(place.target == 0):
-        _store_design(program, shape, out, place, work, tally, design[2])
-    level = out.targets.level[unit]
-    outcome = program.call(
-        scalar.solve_target, [REAL] * 3, *_target_arguments(shape, terms, sums, design, level, work)
-    )
-    _store_target(program, shape, out, place, work, outcome)
+    """A team for each unit, with `out`'s shifts. The size is known only at run time."""
+    program.exact = shape.extended
+    team = Team(program, lanes_for(room))
+    sums, work = TeamArray(team, packed_size(room)), TeamArray(team, work_size(room))
+    index = split(program.index, team.lanes)[0]
+    unit = smaller(index, units - 1)  # spare teams repeat the last unit, to meet every barrier
+    place, count = Place(unit, *split(unit, width), team.lane, team.lanes), packed_size(shape.size)
+    for entry in team.independent(0, count):
+        sums[entry] = read(packed, unit * count + entry, shape.extended)
+    shift = _Row(out.designs.shift, place.design * shape.features)
+    answer = _solve(team.traced, shape, terms, sums, Shifts(shift, out.targets.level[unit]), work)
+    program.leave_if(index >= units)
+    _store(program, shape, out, place, work, answer)
 
 
-def _target_arguments(
-    shape: Shape, terms: Terms, sums: Any, design: Any, level: Any, work: Any
-) -> tuple[Any, ...]:
-    tally = row_start(shape.size + 1)
-    return (
-        *(shape, sums, row_start(shape.size), design, level, sums[tally], sums[tally + 1]),
-        *(terms.min_rows, terms.ridge, terms.error, work),
-    )
+class _Row:
+    def __init__(self, array: Any, start: Any) -> None:
+        self.array, self.start = array, start
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[self.start + index]
 
 
-def _store_design(
-    program: Program,
+def _solve(
+    on_device: Callable[[Function], Function],
     shape: Shape,
-    out: Solution,
-    place: Place,
+    terms: Terms,
+    sums: Any,
+    shifts: Shifts,
     work: Any,
-    tally: list[Any],
-    has_constant: Any,
-) -> None:
-    designs, at, size = out.designs, place.design, shape.size
-    _copy(program, place, designs.factor, at, work, INVERSE * size, row_start(size))
-    with program.when(place.lane == 0):
-        designs.nobs[at], designs.log_weight[at] = tally[0], tally[2]
-        designs.has_constant[at] = has_constant
+) -> Answer:
+    target, tally = row_start(shape.size), row_start(shape.size + 1)
+    usable, present, log_weight = (rounded(sums[tally + entry]) for entry in range(3))
+    design = on_device(scalar.solve_design)(
+        shape, sums, shifts.x, terms.rounding, terms.noise, usable < present,
+        terms.ridge, terms.error, work,
+    )  # fmt: skip
+    _, _, has_constant, _, kappa = design
+    status, residual, total = on_device(scalar.solve_target)(
+        shape, sums, target, design, shifts.y, usable, present,
+        terms.min_rows, terms.ridge, terms.error, work,
+    )  # fmt: skip
+    if terms.last_digits_rows is not None:
+        squares = sums[target + shape.size]
+        keeps = on_device(scalar.keeps_last_digits)(
+            shape, kappa, squares, residual, terms.error, work
+        )
+        status = where(keeps | (status != 0.0) | (usable > terms.last_digits_rows), status, REDO)
+    if not shape.penalised:  # the Cholesky factor in `sums` is no longer needed
+        on_device(scalar.find_unit_errors)(shape, sums, work)
+    return Answer(integer(status), residual, total, has_constant, usable, log_weight)
 
 
-def _store_target(
-    program: Program, shape: Shape, out: Solution, place: Place, work: Any, outcome: Any
+def _store(
+    program: Program, shape: Shape, out: Solution, place: Place, work: Any, answer: Answer
 ) -> None:
-    targets, at, size = out.targets, place.unit, shape.size
-    _copy(program, place, targets.params, at, work, RAW * size, size)
-    _copy(program, place, targets.internal, at, work, INTERNAL * size, size)
+    (designs, targets), size, design, unit = out, shape.size, place.design, place.unit
+    with program.when(place.target == 0):
+        _copy(program, place, designs.factor, design, work, INVERSE * size, row_start(size))
+        _fill(program, place, designs.exponent, shape.features, 0)
+        _fill(program, place, designs.dependent, size, False)
+        if shape.penalised:
+            _fill(program, place, designs.unit_error, size, 0.0)
+        else:
+            _copy(program, place, designs.unit_error, design, work, UNIT_ERRORS * size, size)
+        with program.when(place.lane == 0):
+            designs.nobs[design], designs.log_weight[design] = answer.nobs, answer.log_weight
+            designs.has_constant[design] = answer.has_constant
+    _copy(program, place, targets.params, unit, work, RAW * size, size)
+    _copy(program, place, targets.internal, unit, work, INTERNAL * size, size)
     with program.when(place.lane == 0):
-        status, targets.residual[at], targets.total[at] = outcome
-        targets.status[at] = integer(status)
+        targets.residual[unit], targets.total[unit] = answer.residual, answer.total
+        targets.status[unit] = answer.status
+
+
+def _fill(program: Program, place: Place, out: Any, count: Any, value: Any) -> None:
+    for at in program.loop(place.lane, count, place.lanes):
+        out[place.design * count + at] = value
 
 
 def _copy(
     program: Program, place: Place, out: Any, row: Any, values: Any, first: Any, count: Any
 ) -> None:
-    """Fill a row of `out` from `values`, which are a list of registers or a shared array."""
-    base = row * count + place.lane
+    """Fill a row of `out` from `values`, which are a list of registers or a team's array."""
     if not isinstance(values, list):
-        for at in program.loop(0, count):
-            out[base + at] = values[first + at]
+        for at in program.loop(place.lane, count, place.lanes):
+            out[row * count + at] = values[first + at]
         return
+    base = row * count + place.lane
     for index in range(0, count, place.lanes):
         value, *others = values[first + index : first + min(index + place.lanes, count)]
         for lane, other in enumerate(others, 1):

@@ -6,14 +6,19 @@ the compiler sees anything; control flow on the device is asked for with `Progra
 """
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ...core.doubled import Doubled
-from .device import Function, Toolkit, looped, rebind
+from ...core.numbers import rounded
+from .compiler import Toolkit
+
+Function = Callable[..., Any]
 
 WARP = 32
 ALL_LANES = 0xFFFFFFFF
@@ -35,6 +40,7 @@ class Program:
         self._scope: dict[str, Any] = toolkit._asdict() | {
             "float64": np.float64,
             "int64": np.int64,
+            "uint64": np.uint64,
             "inf": math.inf,
             "nan": math.nan,
             "__name__": __name__,
@@ -59,10 +65,20 @@ class Program:
         kind = kind_of(initial)
         return self.record(kind, "{}" if isinstance(initial, Value) else kind + "({})", initial)
 
-    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator["Value"]:
+    def accumulator(self, initial: Any) -> Any:
+        """A variable that `+=` and its kin change; if real, as exact as the program."""
+        if self.exact and kind_of(initial) == REAL:
+            result: Any = Exact(*map(self.variable, parts_of(initial, exact=True)))
+        else:
+            result = self.variable(initial)
+        result.accumulates = True
+        return result
+
+    def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
         """A loop on the device; Python goes through its body once."""
         index = self.variable(start)
-        with self._indented("while {} < {}:", index, stop):
+        is_descending = isinstance(step, int) and step < 0
+        with self._indented("while {} > {}:" if is_descending else "while {} < {}:", index, stop):
             yield index
             index.set(index + step)
 
@@ -83,16 +99,13 @@ class Program:
         with self.when(condition):
             self.emit("return")
 
-    def shared(self, *shape: int) -> "Array":
-        return Array(self, self.record(REAL, "cuda.shared.array({}, float64)", shape).name, REAL)
+    def shared(self, length: int) -> "Array":
+        name = self.record(REAL, "cuda.shared.array({}, float64)", length).name
+        # With a signed index, the compiler checks every access for a count from the end.
+        return Array(self, name, REAL, element="{}[uint64({})]")
 
     def barrier(self) -> None:
         self.emit("cuda.syncthreads()")
-
-    def call(self, function: Function, kinds: list[str], *arguments: Any) -> tuple["Value", ...]:
-        """Call a shared function with its loops kept. It returns values of these `kinds`."""
-        self._scope[function.__name__] = looped(self.toolkit, function)
-        return self._record_several(kinds, function.__name__ + "{}", arguments)
 
     def multiply_tiles(self, left: Any, right: Any, sums: tuple[Any, Any]) -> tuple["Value", ...]:
         template = 'experimental.inline_ptx({}, "=d", float64, "=d", float64' + ', "d", {}' * 4
@@ -113,11 +126,9 @@ class Program:
     def _spell(self, value: Any) -> str:
         if isinstance(value, Value | Array):
             return value.name
-        if isinstance(value, tuple):
-            return f"({''.join(f'{self._spell(item)}, ' for item in value)})"
         if isinstance(value, str | int | float | np.number):
             return f"({value.item() if isinstance(value, np.number) else value!r})"
-        raise TypeError(f"a kernel can use only numbers and tuples on the device, not {value!r}")
+        raise TypeError(f"a kernel can use only numbers on the device, not {value!r}")
 
 
 def _operator(symbol: str, reflected: bool = False) -> Any:
@@ -129,10 +140,21 @@ def _operator(symbol: str, reflected: bool = False) -> Any:
     return method
 
 
+def _in_place(operation: Function) -> Any:
+    def method(self: Any, other: Any) -> Any:
+        if not self.accumulates:
+            return operation(self, other)
+        self.set(operation(self, other))
+        return self
+
+    return method
+
+
 class Value:
     """A scalar on the device; using it records a statement."""
 
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
+    accumulates = False
 
     def __init__(self, program: Program, name: str, kind: str) -> None:
         self.program, self.name, self.kind = program, name, kind
@@ -163,42 +185,73 @@ class Value:
     __floordiv__, __rshift__ = _operator("//"), _operator(">>")
     __lt__, __le__, __eq__ = _operator("<"), _operator("<="), _operator("==")
     __gt__, __ge__, __ne__ = _operator(">"), _operator(">="), _operator("!=")
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
 
 
 class Array:
     """A pointer or a shared array. Its elements are read as float64 or int64."""
 
-    def __init__(self, program: Program, name: str, dtype: str) -> None:
-        self.program, self.name, self.dtype = program, name, dtype
+    def __init__(self, program: Program, name: str, dtype: str, element: str = "{}[{}]") -> None:
+        self.program, self.name, self.dtype, self._element = program, name, dtype, element
 
     def __getitem__(self, index: Any) -> Value:
         kind = REAL if self.dtype.startswith("float") else INTEGER
-        element = "{}[{}]" if kind == self.dtype else kind + "({}[{}])"
+        element = self._element if kind == self.dtype else f"{kind}({self._element})"
         return self.program.record(kind, element, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self.program.emit("{}[{}] = {}", self, index, real(value) if self.dtype == REAL else value)
+        value = real(rounded(value)) if self.dtype == REAL else value
+        self.program.emit(self._element + " = {}", self, index, value)
 
-    def row(self, index: Any) -> "Array":
-        name = self.program.record(REAL, "{}[{}]", self, index).name
-        return Array(self.program, name, self.dtype)
+
+def _on_high_parts(operation: Function) -> Any:
+    return lambda self, *others: operation(self.high, *map(rounded, others))
 
 
 class Exact(Doubled):
     """Double-double on the device, in a `Program` that is `exact`."""
 
+    accumulates = False
+
     @staticmethod
     def two_product(a: Any, b: Any) -> tuple[Any, Any]:
         product = a * b
-        return product, _record(REAL, "libdevice.fma_rn({}, {}, {})", a, b, -product)
+        return product, _record(REAL, "libdevice.fma_rn({}, {}, {})", real(a), real(b), -product)
+
+    def set(self, value: "Exact") -> None:
+        self.high.set(value.high)
+        self.low.set(value.low)
+
+    def __radd__(self, other: Any) -> "Exact":
+        return self + other
+
+    def __rsub__(self, other: Any) -> "Exact":
+        return -self + other
 
     def __rmul__(self, other: Any) -> "Exact":
         return self if _is(other, 1) else self * other
 
+    def __rtruediv__(self, other: Any) -> "Exact":
+        return Exact(other, 0.0) / self
+
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    # Only error bounds use these, so they need no more digits.
+    __abs__, __eq__ = _on_high_parts(abs), _on_high_parts(operator.eq)
+    __lt__, __le__ = _on_high_parts(operator.lt), _on_high_parts(operator.le)
+    __gt__, __ge__ = _on_high_parts(operator.gt), _on_high_parts(operator.ge)
+
+
+def parts_of(value: Any, exact: bool) -> list[Any]:
+    """The floats that store a number."""
+    if isinstance(value, Doubled):
+        return [value.high, value.low]
+    return [value, 0.0] if exact else [value]
+
 
 def kind_of(value: Any) -> str:
-    if isinstance(value, Value):
-        return value.kind
+    if isinstance(value, Value | Doubled):
+        return rounded(value).kind
     return BOOLEAN if isinstance(value, bool) else REAL if isinstance(value, float) else INTEGER
 
 
@@ -213,14 +266,22 @@ def integer(value: Value) -> Value:
 
 
 def sqrt(value: Any) -> Any:
+    if isinstance(value, Doubled):
+        return value.refine_root(sqrt(value.high))
     return _record(REAL, "math.sqrt({})", value) if isinstance(value, Value) else math.sqrt(value)
 
 
-def log(value: Value) -> Value:
-    return _record(REAL, "math.log({})", value)
+def _math_function(name: str) -> Function:
+    return lambda value: _record(REAL, f"math.{name}({{}})", value)
+
+
+log, log1p, exp, erfc = map(_math_function, ("log", "log1p", "exp", "erfc"))
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    if isinstance(chosen, Doubled) or isinstance(otherwise, Doubled):
+        pairs = zip(parts_of(chosen, exact=True), parts_of(otherwise, exact=True), strict=True)
+        return Exact(*(where(condition, *pair) for pair in pairs))
     if not isinstance(condition, Value):
         return chosen if condition else otherwise
     if REAL not in (kind_of(chosen), kind_of(otherwise)):
@@ -256,9 +317,24 @@ def ballot(condition: Value) -> Value:
     return _record(INTEGER, "int64(cuda.ballot_sync({}, {}))", ALL_LANES, condition)
 
 
-def traced(function: Function) -> Function:
-    """A function shared with the CPU, made to take `Value`s and lists of them."""
-    return rebind(function, {"sqrt": sqrt, "where": where})
+_PRIMITIVES = {"sqrt": sqrt, "log1p": log1p, "exp": exp, "erfc": erfc, "where": where}
+
+
+def traced(function: Function, **primitives: Function) -> Function:
+    """A scalar function, and all that it calls, made to take `Value`s.
+
+    The copies see this module's primitives under those names, and any others that are given.
+    """
+    copies = _PRIMITIVES | primitives
+
+    def copy(name: str, value: Any) -> Any:
+        if name not in copies and isinstance(value, FunctionType):
+            used = value.__globals__.keys() & value.__code__.co_names
+            scope = {other: copy(other, value.__globals__[other]) for other in used}
+            copies[name] = FunctionType(value.__code__, scope | primitives)
+        return copies.get(name, value)
+
+    return copy(function.__name__, function)
 
 
 def _record(kind: str, template: str, *operands: Any) -> Value:

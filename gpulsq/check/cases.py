@@ -1,0 +1,57 @@
+"""Small problems that between them reach every kernel, the accurate path and each kind of call."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..fitting.degree import select_degree
+from ..fitting.fit import fit
+from ..fitting.segments import fit_groups, fit_rolling
+from ..fitting.streaming import Accumulator
+from ..results.fit import Fit
+
+
+class Case(NamedTuple):
+    name: str
+    call: Callable[..., Fit]
+    arrays: tuple[np.ndarray, ...]  # the positional arguments, which go to the backend
+    options: dict[str, Any]
+    traces: bool = False  # whether to run it under `jax.jit` too
+
+
+def cases() -> list[Case]:
+    rng = np.random.default_rng(0)
+
+    def data(*shape: int, noise: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        X = rng.normal(1, 1, shape)
+        return X, 3 + X.sum(axis=-1) + noise * rng.normal(size=shape[:-1])
+
+    X, y = data(300, 2)
+    cube = np.where(rng.random((40, 33)) < 0.3, np.nan, y[:40, None] + rng.normal(size=(40, 33)))
+    close, close_y = data(3, 40, 3)
+    close[..., 2] = close[..., 1] + 1e-5 * close[..., 2]
+    single = tuple(array.astype(np.float32) for array in data(5, 40, 3))
+    return [
+        Case("batch", fit, data(5, 32, 3), {}, traces=True),
+        Case("batch, float32", fit, single, {}),
+        Case("tall", fit, data(8300, 1), {}, traces=True),
+        Case("20 features", fit, data(300, 20), {}),
+        Case("polynomial", fit, data(2, 150, 4), {"degree": 3}),
+        Case("weights", fit, (X, y), {"weights": rng.uniform(0, 2, 300)}),
+        Case("cube with gaps", fit, (X[:40], cube), {"missing": "drop"}),
+        Case("accurate path", fit, (close, close_y), {}),
+        Case("accurate path, 8 features", fit, data(2, 40, 8, noise=1e-6), {}),
+        Case("dependent columns", fit, (X[:, [0, 1, 0]], y), {}),
+        Case("robust errors", fit, (X, y), {"cov": "HC3"}),
+        Case("groups", fit_groups, (X, y, rng.integers(0, 7, 300)), {}),
+        Case("short windows", fit_rolling, (X[:60], y[:60]), {"window": 20}),
+        Case("long windows", fit_rolling, (X[:270, 0], y[:270]), {"window": 260}),
+        Case("stream", _in_two_chunks, data(600, 2), {}),
+        Case("select_degree", select_degree, (X[:, 0], y + X[:, 0] ** 2), {"max_degree": 2}),
+    ]
+
+
+def _in_two_chunks(X: Any, y: Any, **options: Any) -> Fit:
+    half = X.shape[0] // 2
+    return Accumulator(**options).update(X[:half], y[:half]).update(X[half:], y[half:]).result()
