@@ -3,15 +3,16 @@
 from importlib import import_module
 from types import ModuleType
 
-from .core.solution import Status
-from .fitting.degree import select_degree
-from .fitting.fit import fit
-from .fitting.rank_warning import RankWarning
-from .fitting.segments import fit_groups, fit_rolling
-from .fitting.streaming import Accumulator
+from .api.accumulator import Accumulator
+from .api.degree import select_degree
+from .api.finish import RankWarning
+from .api.fit import fit
+from .api.groups import fit_groups
+from .api.rolling import fit_rolling
 from .inputs.options import HAC, Cluster
 from .libraries import BackendError, backends
 from .results.fit import Fit
+from .solution.records import Status
 
 __version__ = "0.1.0"
 

@@ -12,8 +12,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .fitting.fit import fit
-from .fitting.streaming import Accumulator
+from .api.accumulator import Accumulator
+from .api.fit import fit
 from .inputs.arrays import InvalidValue, plain_array
 from .libraries import to_host
 from .results.fit import Fit

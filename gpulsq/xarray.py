@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .core.solution import Status
-from .fitting.fit import fit as fit_arrays
+from .api.fit import fit as fit_arrays
 from .inputs.options import Options
 from .libraries.origin import Origin
 from .results.fit import Fit
+from .solution.records import Status
+from .terms.kinds import terms_for
 
 __all__ = ["fit"]
 
@@ -57,7 +58,7 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
     ]
     if not feature:
         arrays[0] = arrays[0][..., None]
-    names = checked.model(arrays[0].shape[-1]).names(_feature_names(X, feature))
+    names = terms_for(checked, arrays[0].shape[-1]).names(_feature_names(X, feature))
     wanted = (*(PER_PARAMETER if checked.penalty is None else ["params"]), *PER_PROBLEM)
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
         found = _lazy_statistics(arrays, checked, wanted, len(names))
@@ -162,8 +163,8 @@ def _lazy_statistics(
     import dask
     import dask.array as da
 
-    from .fitting.dask import plan
-    from .fitting.dask_tasks import after_second_pass, answer_of, needs_second_pass
+    from .api.dask.fit import plan
+    from .api.dask.tasks import after_second_pass, answer_of, needs_second_pass
 
     X, y, weights, sigma = arrays
     single = options.degree == 1 and X.dtype == y.dtype == np.float32

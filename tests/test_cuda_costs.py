@@ -140,7 +140,7 @@ def test_rolling(idle, window, launches):
 
 
 def test_a_batch_that_is_all_redone(cp, monkeypatch):
-    monkeypatch.setattr("gpulsq.engine.solver.HOST_VALUES", 0)  # as for a large batch
+    monkeypatch.setattr("gpulsq.solve.escalate.STATUS_DOWNLOAD", 0)  # as for a large batch
 
     def cost(problems):
         X = np.random.default_rng(0).normal(size=(problems, 12, 3))

@@ -121,7 +121,7 @@ def test_labels_on_the_card_group_like_those_on_the_host(cupy, labels, monkeypat
     fit = gpulsq.fit_groups(*map(cupy.asarray, (X, Y, labels)), missing="drop")
     expected = gpulsq.fit_groups(X, Y, labels, missing="drop")
     assert_array_equal(fit.groups, expected.groups, strict=True)
-    assert_array_equal(pickle.loads(pickle.dumps(fit._description)).groups.values, expected.groups)
+    assert_array_equal(pickle.loads(pickle.dumps(fit.description)).groups.values, expected.groups)
     assert_allclose(host(fit.params), expected.params, rtol=1e-10)
 
 
@@ -164,8 +164,8 @@ def test_jax_arrays_are_read_where_they_lie(jax_on_card, monkeypatch):
     from gpulsq.kernels.cuda import loading
 
     x, y, labels = map(jnp.asarray, (X, Y, np.sort(LABELS)))
-    source_of, read = loading.source_of, []
-    monkeypatch.setattr(loading, "source_of", lambda p: read.append(p) or source_of(p))
+    device_layout, read = loading.device_layout, []
+    monkeypatch.setattr(loading, "device_layout", lambda p: read.append(p) or device_layout(p))
     fit = gpulsq.fit_groups(x, y, labels)
     assert read[0].data.x[0].data.ptr == x.unsafe_buffer_pointer()
     assert read[0].data.y.data.ptr == y.unsafe_buffer_pointer()
@@ -205,7 +205,7 @@ def test_data_that_is_larger_than_what_the_pool_has_left(
     if not has_gpu:  # the same proportions, 8,192 times smaller
         rows, limit = rows >> 13, limit >> 13
         monkeypatch.setattr("gpulsq.libraries.cupy.CuPyBackend.block_values", 1 << 9)
-        monkeypatch.setattr("gpulsq.engine.reader.PIECE_VALUES", 1 << 10)
+        monkeypatch.setattr("gpulsq.sources.batch.CHUNK_VALUES", 1 << 10)
     data = np.random.default_rng(0).normal(size=(rows, 3))
     placed = cupy.asarray(data) if on_card else data
     with capped(cupy, limit):

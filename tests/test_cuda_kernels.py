@@ -12,16 +12,15 @@ from oracle import exact
 
 import gpulsq
 from gpulsq import Status
-from gpulsq.core import reduce
-from gpulsq.core.data import Data
-from gpulsq.core.model import model_of
-from gpulsq.core.numbers import each
-from gpulsq.core.problems import Problems
+from gpulsq.inputs.data import Data
 from gpulsq.kernels.cuda import compiler
 from gpulsq.libraries import NUMPY, BackendError
+from gpulsq.numerics.trees import put_all, tree_map
+from gpulsq.sources.batch import Batch
+from gpulsq.terms.polynomial import polynomial_of
 
 FUSED = {"fit_in_registers"}
-STEPS = {"find_shifts", "solve_sums"}
+STEPS = {"find_shifts", "solve_in_teams"}
 MATRIX, TILE = STEPS | {"sum_by_matrix"}, STEPS | {"sum_by_tile"}
 
 
@@ -32,7 +31,7 @@ class Gpu:
         from gpulsq.kernels.cuda import launch, plan
 
         self.cupy, self.kernels, self.ran = cupy, launch.CUDA_KERNELS, set()
-        self.card, load = plan.current_card()._replace(processors=1, double_cost=2), compiler.load
+        self.card, load = plan.card_at()._replace(processors=1, double_cost=2), compiler.load
         if not self.card.has_matrix:
             pytest.skip("needs compute capability 8.0")
 
@@ -41,7 +40,7 @@ class Gpu:
             return load(factory, specialisation)
 
         monkeypatch.setattr(compiler, "load", noting)
-        monkeypatch.setattr(plan, "current_card", lambda: self.card)
+        monkeypatch.setattr(plan, "card_at", lambda device=None: self.card)
         monkeypatch.setattr(plan, "THREADS_PER_PROCESSOR", 64)
         monkeypatch.setattr(plan, "LANE_ROWS", 16)
         monkeypatch.setattr(launch, "BLOCK", 32)
@@ -181,7 +180,7 @@ def test_device_views_are_read_in_place(gpu, features, dtype):
     X, y = (a.astype(dtype) for a in sample(2, 60, features))
     on_device = gpu.cupy.asfortranarray(gpu.cupy.asarray(X))[::-1, ::-2, ::-1]
     y_on_device = gpu.cupy.asarray(y)[::-1, ::-2]
-    assert gpu.kernels.is_loaded(Data((on_device,), y_on_device[..., None], None, False, False))
+    assert gpu.kernels.holds(Data((on_device,), y_on_device[..., None], None, False, False))
     fit = gpulsq.fit(on_device, y_on_device, engine="kernel")
     truth = exact(X[0, ::-2, ::-1], y[0, ::-2])
     np.testing.assert_allclose(host(fit.params)[1], truth.params, 1e-6 if dtype == "f4" else 1e-10)
@@ -242,7 +241,7 @@ def test_only_the_failures_are_redone(gpu, monkeypatch):
 def test_double_double_is_solved_to_thirteen_digits_by_the_kernels(
     gpu, monkeypatch, shape, options
 ):
-    monkeypatch.setattr("gpulsq.engine.solver.Solver.careful", None)
+    monkeypatch.setattr("gpulsq.solve.stages.rank_revealing.RankRevealing.solve", None)
     X, y = sample(*shape)
     X = X + (30 if options else 1e4 * X[:, :1])
     weights = np.random.default_rng(0).uniform(1, 9, len(y))
@@ -339,10 +338,10 @@ def test_pieces_are_added_over_several_levels(gpu):
 @pytest.mark.parametrize(
     ("model", "given"),
     [
-        (model_of(1, 2, False, False), "weights"),
-        (model_of(2, 1, False, True), None),
-        (model_of(2, 3, True, True), "sigma"),
-        (model_of(7, 1, False, True), None),
+        (polynomial_of(1, 2, False, False), "weights"),
+        (polynomial_of(2, 1, False, True), None),
+        (polynomial_of(2, 3, True, True), "sigma"),
+        (polynomial_of(7, 1, False, True), None),
     ],
 )
 def test_double_double_sums_have_thirty_digits(gpu, model, given):
@@ -350,10 +349,10 @@ def test_double_double_sums_have_thirty_digits(gpu, model, given):
 
     X, y = sample(1, 37, model.features)
     values = given and np.random.default_rng(0).uniform(1e5, 1e6, (1, 37, 1))
-    problems = Problems(Data((1e9 * X,), np.stack([y, -y], -1), values, given == "sigma", False))
-    basis = reduce.surveyed_basis(NUMPY, model, problems)
+    problems = Batch(Data((1e9 * X,), np.stack([y, -y], -1), values, given == "sigma", False))
+    basis = problems.scaling(NUMPY, model)
     loaded = replace(problems, data=gpu.kernels.load(problems.data))
-    sums = each(host, gpu.kernels.sums(model, loaded, each(CUPY.put, basis), True))
+    sums = tree_map(host, gpu.kernels.sums(model, loaded, put_all(CUPY, basis), True))
 
     fractions, exponents = np.vectorize(Fraction), basis.exponents()
     scale = fractions(2.0 ** -exponents.x[0].astype(float))
@@ -362,8 +361,8 @@ def test_double_double_sums_have_thirty_digits(gpu, model, given):
         fractions(1e9 * X[0]) * scale,
     )
     leading = u if model.intercept else x
-    columns = [leading[:, t[:1]].prod(axis=1) * u[:, t[1:]].prod(axis=1) for t in model.terms]
-    target = (fractions(-y[0]) - Fraction(basis.level[0, 1])) / 2 ** int(exponents.y[0, 1])
+    columns = [leading[:, t[:1]].prod(axis=1) * u[:, t[1:]].prod(axis=1) for t in model.monomials]
+    target = (fractions(-y[0]) - Fraction(basis.y_shift[0, 1])) / 2 ** int(exponents.y[0, 1])
     weights = 1 if given is None else fractions(values[0]) ** (-2 if given == "sigma" else 1)
     columns = np.stack([*columns, target], axis=1)
     truth = columns.T @ (columns * weights) / Fraction(4) ** int(exponents.root[0])
@@ -398,7 +397,7 @@ def test_many_clean_targets_of_a_slow_card_go_to_the_matrix_library(gpu):
 
 
 def test_host_data_is_summed_piece_by_piece(gpu, monkeypatch):
-    monkeypatch.setattr("gpulsq.engine.reader.PIECE_VALUES", 400)
+    monkeypatch.setattr("gpulsq.sources.batch.CHUNK_VALUES", 400)
     X, y = sample(300, 2)
     assert_exact(gpu.agrees(gpulsq.fit, X, y), X, y)
     assert gpu.ran == {"sum_in_registers"}

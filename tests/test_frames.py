@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 from oracle import exact
 
 import gpulsq
-from gpulsq.engine import reader
+from gpulsq.sources import batch as batch_source
 
 STEPS = np.arange(16)
 COLUMNS = {"dose": STEPS / 4, "age": 20 + STEPS**2 % 13, "smoker": STEPS % 3 == 1}
@@ -153,7 +153,7 @@ def test_weights_whose_columns_are_in_another_order_are_refused():
 
 
 def test_a_shuffled_or_repeated_index_is_fine_if_shared(monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_VALUES", 20)
+    monkeypatch.setattr(batch_source, "CHUNK_VALUES", 20)
     frame = pd.DataFrame(COLUMNS | {"y": Y}, index=STEPS[::-1] // 2 * 1.5)
     fit = gpulsq.fit(frame[list(COLUMNS)], frame.y, cov=gpulsq.Cluster(STEPS % 5))
     plain = gpulsq.fit(frame[list(COLUMNS)].to_numpy(float), Y, cov=gpulsq.Cluster(STEPS % 5))
@@ -176,7 +176,7 @@ def test_a_lazy_frame_is_refused():
 
 
 def test_a_large_frame_is_not_copied_whole(monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_VALUES", 1 << 15)
+    monkeypatch.setattr(batch_source, "CHUNK_VALUES", 1 << 15)
     values = np.random.default_rng(0).integers(100, size=(100_000, 12))
     frame, y = pd.DataFrame(values, dtype="Float64"), np.cos(values[:, 0])
     gpulsq.fit(frame[:500], y[:500], engine="array")

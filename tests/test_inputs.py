@@ -16,7 +16,7 @@ from oracle import exact
 from tqdm.auto import tqdm
 
 import gpulsq
-from gpulsq.engine import reader
+from gpulsq.sources import batch as batch_source
 
 STEPS = np.arange(20)
 X = np.column_stack([STEPS, STEPS**2 % 7]).astype(float)
@@ -186,7 +186,7 @@ def test_large_input_is_converted_a_piece_at_a_time(
         X[..., 1] = X[..., 0] + X[..., 1] / 1e5
         y.flat[::17], options["cov"] = np.nan, "HC1"
     expected = gpulsq.fit(X, y, weights=weights, **options)
-    monkeypatch.setattr(reader, "PIECE_VALUES", 300)
+    monkeypatch.setattr(batch_source, "CHUNK_VALUES", 300)
     held = [CONTAINERS[container](a, tmp_path / str(i)) for i, a in enumerate((X, y, weights))]
     fit = gpulsq.fit(*held[:2], weights=held[2], progress=True, **options)
     assert_array_equal(fit.nobs, expected.nobs)
@@ -196,7 +196,7 @@ def test_large_input_is_converted_a_piece_at_a_time(
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_fault_in_a_late_piece_is_named_by_its_own_position(shape, monkeypatch):
-    monkeypatch.setattr(reader, "PIECE_VALUES", 300)
+    monkeypatch.setattr(batch_source, "CHUNK_VALUES", 300)
     X, y = (np.random.default_rng(0).normal(size=size).astype(">f8") for size in SHAPES[shape])
     y.flat[-1] = np.inf
     with pytest.raises(ValueError, match=rf"y\[{', '.join(str(n - 1) for n in y.shape)}\]"):
@@ -207,7 +207,7 @@ def test_an_interrupt_closes_the_bar_and_spoils_no_later_fit(monkeypatch, capsys
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(reader, "PIECE_VALUES", 20)
+    monkeypatch.setattr(batch_source, "CHUNK_VALUES", 20)
     stream = gpulsq.Accumulator(progress=True).update(X, Y)
     with monkeypatch.context() as patch:
         patch.setattr(tqdm, "update", interrupt)

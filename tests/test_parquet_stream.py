@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpulsq
-from gpulsq.fitting import streaming
+from gpulsq.api import accumulator as streaming
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(1200, 2)) + np.arange(1200)[:, None]
@@ -43,13 +43,13 @@ def test_parquet_of_twice_the_memory_cap_is_fitted(tmp_path):
 
 
 def test_single_rows_are_summarised_together(monkeypatch):
-    sizes, summarise = [], streaming.summarise
+    sizes, summarise = [], streaming.summarise_chunk
 
     def spy(options, inputs):
         sizes.append(inputs.data.y.shape[1])
         return summarise(options, inputs)
 
-    monkeypatch.setattr(streaming, "summarise", spy)
+    monkeypatch.setattr(streaming, "summarise_chunk", spy)
     accumulator, x, y = gpulsq.Accumulator(), np.empty((1, 2)), np.empty(1)
     for x[0], y[0] in zip(X, Y, strict=True):  # one buffer, overwritten each time
         accumulator.update(x, y)

@@ -1,6 +1,7 @@
 """Threads, forks, pickles, imports and repeatability."""
 
 import ast
+import graphlib
 import multiprocessing
 import os
 import pickle
@@ -19,13 +20,17 @@ import gpulsq
 
 LAYERS = [
     "libraries",
-    "core",
-    "inputs kernels",
-    "engine",
+    "numerics",
+    "inputs",
+    "terms",
+    "summary",
+    "solution",
+    "kernels",
+    "sources",
+    "solve",
+    "covariance",
     "results",
-    "fitting",
-    "sklearn xarray check",
-    "__main__",
+    "api",
 ]
 
 BITS = """
@@ -113,12 +118,36 @@ def test_the_public_names():
     }
 
 
-def test_imports_point_one_way():
-    level = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
+def imports_of(path, package):
+    """The package's modules that a file imports, relatively or not, at any depth in it."""
+    here = path.relative_to(package.parent).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = [*here[: len(here) + 1 - node.level]] if node.level else []
+            module = ".".join([*base, *filter(None, [node.module])])
+            names = [f"{module}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for parts in (name.split(".") for name in names if name.split(".")[0] == "gpulsq"):
+            while not (found := module_file(package.parent.joinpath(*parts))):
+                parts.pop()
+            yield found
+
+
+def module_file(stem):
+    return next(filter(Path.exists, [stem.with_suffix(".py"), stem / "__init__.py"]), None)
+
+
+def test_imports_point_one_way_and_make_no_cycle():
     package = Path(gpulsq.__file__).parent
-    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        parts = path.relative_to(package).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                imported = (node.module or "").partition(".")[0]
-                assert level[imported] < level[parts[0]], f"{path} imports {imported}"
+    imports = {path: set(imports_of(path, package)) for path in package.rglob("*.py")}
+    graphlib.TopologicalSorter(imports).prepare()
+
+    def layer(path):
+        name = path.relative_to(package).parts[0]
+        return LAYERS.index(name) if name in LAYERS else len(LAYERS)  # the adapters, and `check`
+
+    for path, imported in imports.items():
+        assert all(layer(other) <= layer(path) for other in imported), path

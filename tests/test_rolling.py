@@ -117,14 +117,14 @@ def test_an_outlier_just_after_a_gap_leaves_earlier_windows_alone(engine, outlie
 def test_windows_far_from_their_anchor_are_scanned_again_not_fitted_one_by_one(monkeypatch):
     time = 1.7e9 + np.arange(2000)
     y, weights = np.random.default_rng(0).normal(size=2000), np.exp(np.linspace(0, 600, 2000))
-    rows_read, alone = [], gpulsq.core.windows.Windows.alone
+    rows_read, rewound = [], gpulsq.sources.windows.Windows.rewound
 
     def counted(*arguments):
-        problems = alone(*arguments)
+        problems = rewound(*arguments)
         rows_read.append(problems.lengths.sum())
         return problems
 
-    monkeypatch.setattr(gpulsq.core.windows.Windows, "alone", counted)
+    monkeypatch.setattr(gpulsq.sources.windows.Windows, "rewound", counted)
     fit = gpulsq.fit_rolling(time, y, None, degree=3, weights=weights)
     want = gpulsq.fit(time[:1500], y[:1500], degree=3, weights=weights[:1500])
     assert_allclose(fit.params[1499], want.params, rtol=1e-9)

@@ -16,7 +16,7 @@ from harness import needs_compiler
 from standin import KernelError, cost, installed, simulator
 
 from gpulsq.kernels.cuda import compiler
-from gpulsq.kernels.cuda.compiler import Source
+from gpulsq.kernels.cuda.compiler import KernelSource
 from gpulsq.kernels.cuda.kernel import Kernel
 from gpulsq.kernels.cuda.trace import ALL_LANES, MMA, Exact
 
@@ -46,7 +46,7 @@ def tile_product(toolkit, scale):
             total += cuda.shfl_xor_sync(ALL_LANES, total, distance)
         totals[lane % 8] = cuda.shfl_sync(ALL_LANES, total, 4 * (lane % 8))
 
-    return Source(multiply, ["float64*"] * 4)
+    return KernelSource(multiply, ["float64*"] * 4)
 
 
 def test_matrix_instruction_and_shuffles(cp):

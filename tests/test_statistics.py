@@ -163,9 +163,9 @@ def test_r2_is_centred_only_if_a_model_matrix_spans_a_constant(formula, weighted
 @pytest.mark.parametrize("engine", ENGINES)
 def test_only_what_the_data_determines_has_an_error(engine):
     X, Y = crime()
-    doubled = np.column_stack([X, 2 * X[:, 2]])
+    as_double_double = np.column_stack([X, 2 * X[:, 2]])
     with pytest.warns(gpulsq.RankWarning):
-        fit = gpulsq.fit(doubled, Y, engine=engine)
+        fit = gpulsq.fit(as_double_double, Y, engine=engine)
     expected = reference(X, Y[:, 0])
     for name in ("r2", "r2_adj", "aic", "bic", "dof"):
         assert_allclose(getattr(fit, name)[0], getattr(expected, STATSMODELS_NAMES[name]), 1e-9)

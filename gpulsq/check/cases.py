@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..fitting.degree import select_degree
-from ..fitting.fit import fit
-from ..fitting.segments import fit_groups, fit_rolling
-from ..fitting.streaming import Accumulator
+from ..api.accumulator import Accumulator
+from ..api.degree import select_degree
+from ..api.fit import fit
+from ..api.groups import fit_groups
+from ..api.rolling import fit_rolling
 from ..results.fit import Fit
 
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.model import model_of
-from ..engine.choice import choose
-from ..fitting.rank_warning import RankWarning
+from ..api.finish import RankWarning
+from ..inputs.options import Options
+from ..kernels.engine import choose_engine
 from ..libraries import BackendError, backends, load, to_host
 from ..libraries.origin import Origin
 from ..results.fit import Fit
-from ..results.tables import Summary, Table
+from ..results.tables import Report, Table
+from ..terms.kinds import terms_for
 from .cases import Case, cases
 from .timing import time_fits
 
@@ -66,13 +67,14 @@ def check() -> tuple[str, bool]:
     legend = "Each case shows its largest relative difference from NumPy's array engine."
     verdict = "\n".join([*faults, f"{len(faults)} FAILED."]) if faults else "All agree."
     table = Table(["", *map(" ".join, routes)], rows)
-    return Summary(title, table, "\n".join([legend, *notes]), verdict), not faults
+    return Report(title, table, "\n".join([legend, *notes]), verdict), not faults
 
 
 def _routes(name: str, notes: list[str]) -> Iterator[Route]:
     """The default first. JAX's array engine compiles each step anew, so it runs only if it must."""
+    options = Options(backend=name, engine="kernel")
     try:
-        choose(name, "kernel", "auto", Origin(), None, model_of(1, 1, False, True), values=0)
+        choose_engine(options, Origin(), None, terms_for(options, 1), values=0)
     except BackendError as error:
         notes.append(f"Not checked on {name}: {error}")
         yield Route(name, "array")

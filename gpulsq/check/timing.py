@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..fitting.fit import fit
+from ..api.fit import fit
 from ..libraries import Array, Backend, to_host
 
 LONG_ENOUGH = 0.04  # seconds; the data is quadrupled until a call takes this long

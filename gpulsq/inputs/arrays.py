@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import native
 from ..libraries import NUMPY, Array, backend_of, imported
 from ..libraries.origin import is_tensor, view_of_tensor
+from .convert import native
 
 ENCODING_HINT = (
     "Parse numbers and dates first. Encode categories, for example with pandas.get_dummies(..., "

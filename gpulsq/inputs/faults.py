@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import numbers_of
-from ..core.numbers import rounded, slices
 from ..libraries import backend_of, to_host
+from ..numerics.double_double import rounded
+from ..numerics.indexing import slices
 from .arrays import InvalidValue
-from .regular import Inputs
+from .convert import numbers_of
+from .data import Data
+from .prepare import Inputs
 
 SCAN_VALUES = 1 << 20
 
@@ -30,8 +32,10 @@ def refuse_invalid(inputs: Inputs, missing: str) -> None:
         faults['is NaN or null. Pass missing="drop" to leave such rows out'] = lambda xp, values: (
             xp.isnan(values)
         )
-    if data.given is not None:
-        arguments.append(("sigma" if data.sigma else "weights", (data.given,), inputs.given_shape))
+    if data.weights is not None:
+        arguments.append(
+            ("sigma" if data.is_sigma else "weights", (data.weights,), inputs.weights_shape)
+        )
     for argument, parts, shape in arguments:
         if argument == "sigma":
             faults["is not positive"] = lambda xp, values: values <= 0
@@ -60,3 +64,11 @@ def _first(part: Any, test: Any, unmasked_only: bool = True) -> int | None:
             if backend.xp.any(found):
                 return (sets.start * rows + cut.start) * columns + int(to_host(found).argmax())
     return None
+
+
+def targets_differ(data: Data) -> bool:
+    """Whether the targets of a design use different rows or weights."""
+    if data.y.shape[2] == 1:
+        return False
+    own_weights = data.weights is not None and data.weights.shape[2] > 1
+    return own_weights or (data.drop and has_gaps(data.y))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.data import Deferred
 from ..libraries import backend_of, imported
 from .arrays import ENCODING_HINT, array_of, with_gaps
+from .convert import Deferred
+from .shapes import RowMismatch
 
 LIBRARIES = ("pandas", "polars", "pyarrow", "cudf", "modin", "formulaic")
 BUFFER_DTYPES = (
@@ -138,7 +139,7 @@ def require_same_index(indexes: dict[str, Any]) -> None:
     for name, index in labelled[1:]:
         first, expected = labelled[0]
         if len(index) == len(expected) and not index.equals(expected):
-            raise ValueError(
+            raise RowMismatch(
                 f"The index of {name} differs from the index of {first}. Align them, as in "
                 f"{name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by position."
             )

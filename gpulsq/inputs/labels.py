@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.segments import Segments
-from ..libraries import NUMPY, Array, backend_of, to_host, viewed
+from ..libraries import NUMPY, Array, backend_of, put, to_host, viewed
 from ..libraries.origin import common_card
 from .arrays import InvalidValue, from_objects, is_null, plain_array
 from .frames import frame_of, require_same_index, values_of
+from .segments import Segments
+from .shapes import RowMismatch
 from .sorting import Sort, sort_on_device, sort_on_host
 
 
@@ -88,7 +89,7 @@ def grouping_of(
     null = np.logical_or.reduce(nulls) if nulls else None
     backend = backend_of(on_device[0]) if on_device else NUMPY
     with backend.context(card):
-        codes = [backend.put(key.codes) for key in keys]
+        codes = [put(backend, key.codes) for key in keys]
         if backend is NUMPY:
             _refuse_nulls(null, argument, missing)
             order, segments = sort_on_host(codes, null, sort)
@@ -162,7 +163,7 @@ def _key_columns(
             columns, names = columns + found, names + [None] * len(found)
     if not columns or any(column.shape != (rows,) for column in columns):
         shapes = ", ".join(str(column.shape) for column in columns)
-        raise ValueError(
+        raise RowMismatch(
             f"{argument} needs one label for each of {rows} rows, but has shape {shapes}."
         )
     return columns, tuple(names)

@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.model import MAX_DEGREE, Model, model_of
 from ..libraries import BACKEND_NAMES, any_traced, to_host
 from .arrays import plain_array
+
+MAX_DEGREE = 32
+
+
+LABELS = "Cluster.labels"  # the name of that argument in messages
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,6 @@ class HAC:
 
     def __str__(self) -> str:
         return f"HAC({self.lags})"
-
-    def require_rows(self, rows: int) -> None:
-        if self.lags >= rows:
-            raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {self.lags}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +90,9 @@ class Options:
         """The ridge, or None without one."""
         return None if isinstance(self.ridge, float) and self.ridge == 0 else self.ridge
 
-    def model(self, features: int) -> Model:
-        return model_of(features, int(self.degree), bool(self.interactions), bool(self.intercept))
+    def require_rows(self, rows: int) -> None:
+        if isinstance(self.cov, HAC) and self.cov.lags >= rows:
+            raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {self.cov.lags}.")
 
     def refuse_second_pass(self, caller: str, reason: str) -> None:
         if self.cov != "classical":

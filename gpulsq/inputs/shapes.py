@@ -3,6 +3,10 @@
 Shape = tuple[int, ...]
 
 
+class RowMismatch(ValueError):
+    """Two arguments do not have the same rows."""
+
+
 def split_x(shape: Shape, argument: str = "X") -> tuple[Shape, int, int]:
     """(batch, rows, features)"""
     if not shape:
@@ -26,7 +30,7 @@ def targets_of(x: Shape, y: Shape) -> Shape:
     else:
         fix = "X and y need the same number of rows."
     expected = ", ".join(map(str, (*batch, rows, "...")))
-    raise ValueError(f"X has shape {x}, so y needs shape ({expected}), but has shape {y}. {fix}")
+    raise RowMismatch(f"X has shape {x}, so y needs shape ({expected}), but has shape {y}. {fix}")
 
 
 def weight_layout(argument: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> Shape:
@@ -39,5 +43,5 @@ def weight_layout(argument: str, shape: Shape, batch: Shape, rows: int, targets:
     }
     if shape not in layouts:
         allowed = " or ".join(str(option) for option in reversed(layouts) if option)
-        raise ValueError(f"{argument} has shape {shape}; for these X and y it must be {allowed}.")
+        raise RowMismatch(f"{argument} has shape {shape}; for these X and y it must be {allowed}.")
     return layouts[shape]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.segments import Segments
 from ..libraries import Array, Backend, download
+from .segments import Segments
 
 Sort = Callable[[np.ndarray, int, int], tuple[np.ndarray, np.ndarray]]
 

@@ -1,78 +1,95 @@
 """The seam at which kernels plug in. Each method returns what the array engine would."""
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..core.data import Data
-from ..core.design import Basis
-from ..core.model import Model
-from ..core.problems import Problems
-from ..core.solution import Designs, Solution, Targets, Task
-from ..core.summary import Sums
-from ..core.windows import Windows
+from ..inputs.data import Data
+from ..inputs.layout import Layout
 from ..libraries import Array
+from ..numerics.double_double import Number
+from ..numerics.packed import row_start
+from ..numerics.trees import concat, reshape
+from ..solution.records import Designs, Solution, Targets
+from ..solution.task import Task
+from ..summary.gram import Sums
+from ..summary.weights import ROW_COUNTS
+from ..terms.protocol import Terms
+from ..terms.scaling import Scaling
+
+MAX_SAMPLE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class WindowRuns:
+    """The windows that end in some runs of rows; see sources/window_sums.py."""
+
+    layout: Layout  # of the runs
+    window: int
+    head: np.ndarray  # by run: the rows of the run one window back; 0 in a group's first block
+    scaling: Scaling  # by design of `layout`
+    carry: Number | None  # by design: the packed sums of the whole runs inside its windows
 
 
 class Kernels(Protocol):
     """All but `load` take data that `load` has returned."""
 
-    judges_last_digits: bool  # whether `fit` can hold an answer to 13 digits in each parameter
-    scans_extended: bool  # whether `fit_windows` also runs in double-double
+    def refusal(self, terms: Terms, device: Any) -> str | None:
+        """Why these kernels cannot sum such terms on that device, or None if they can."""
 
-    def refusal(self, model: Model) -> str | None:
-        """Why these kernels cannot sum such a model, or None if they can."""
-
-    def longest_sum(self, model: Model) -> int:
+    def longest_sum(self, terms: Terms) -> int:
         """The most values that are added one after another, for the error estimate."""
 
-    def is_loaded(self, data: Data) -> bool: ...
+    def holds(self, data: Data) -> bool: ...
 
     def load(self, data: Data) -> Data:
         """`data` where and how the kernels can read it."""
 
-    def sums(self, model: Model, problems: Problems, basis: Basis, extended: bool) -> Sums | None:
+    def sums(self, terms: Terms, layout: Layout, scaling: Scaling, extended: bool) -> Sums | None:
         """Sums of designs of similar length, or None where the array engine is the better one.
 
-        Only `extended` sums come with a basis that has scales.
+        Only `extended` sums come with a scaling that has a spread.
         """
 
-    def fusable_rows(self, model: Model, problems: Problems, extended: bool) -> int:
+    def fusable_rows(self, task: Task, layout: Layout, extended: bool) -> int:
         """The most rows that a design among these may have to suit `fit`."""
 
-    def fit(self, task: Task, problems: Problems, extended: bool) -> Solution:
+    def fit(self, task: Task, layout: Layout, extended: bool) -> Solution:
         """Shift, sum and solve in one go. Failures have the status REDO or NOT_FINITE."""
 
     def robust_meat(
-        self, model: Model, problems: Problems, solution: Solution, leverage_power: float
+        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float
     ) -> Array | None:
-        """`sandwich.independent_meat`, or None where the array engine is the better one."""
+        """The meat of HC errors, or None where the array engine is the better one."""
 
-    def direct_window(self, model: Model) -> int:
+    def direct_window(self, terms: Terms) -> int:
         """The longest windows that are quicker to fit one by one than from shared sums."""
 
-    def run_length(self, model: Model) -> int | None:
-        """The rows in a run for `fit_windows`, or None if that cannot take the model."""
+    def run_length(self, terms: Terms, extended: bool = False) -> int | None:
+        """The rows in a run for `fit_windows`, or None if that cannot take these terms."""
 
-    def fit_windows(self, task: Task, windows: Windows, failed: Solution | None) -> Solution:
-        """Every window, aligned with the rows; or, in double-double and in place, the `failed`."""
+    def fit_windows(
+        self, task: Task, runs: WindowRuns, chosen: np.ndarray | None, extended: bool
+    ) -> Solution:
+        """The `chosen` windows, numbered `row * targets + target`, or all of them."""
 
 
 def empty_solution(
-    empty: Callable[..., Array], zeros: Callable[..., Array], model: Model, designs: int, width: int
+    empty: Callable[..., Array], zeros: Callable[..., Array], terms: Terms, designs: int, width: int
 ) -> Solution:
     """Room for a kernel's results. `zeros` makes the arrays that not every kernel sets."""
-    size = model.size
+    size = terms.size
 
     def floats(*shape: int) -> Array:
         return empty((designs, *shape))
 
     return Solution(
         Designs(
-            shift=floats(model.features),
-            exponent=zeros((designs, model.features), np.int32),
-            factor=floats(size * (size + 1) // 2),
+            shift=floats(terms.features),
+            exponent=zeros((designs, terms.features), np.int32),
+            factor=floats(row_start(size)),
             dependent=zeros((designs, size), np.bool),
             unit_error=zeros((designs, size)),
             nobs=floats(),
@@ -82,9 +99,28 @@ def empty_solution(
         Targets(
             params=floats(width, size),
             internal=floats(width, size),
-            level=floats(width),
+            y_shift=floats(width),
             residual=floats(width),
             total=floats(width),
             status=empty((designs, width), np.int8),
         ),
     )
+
+
+def sample_rows(terms: Terms, data: Data) -> int:
+    """The rows from which a kernel takes the shift. Powers and weights need a better one."""
+    return 4 if terms.is_linear and not data.is_weighted else min(8 * terms.degree, MAX_SAMPLE_ROWS)
+
+
+def join_targets_of_sums(terms: Terms, sums: Number, width: int, together: int) -> Number:
+    """Packed sums of designs with `width` targets, from those of `together` targets at a time.
+
+    The last of a design's parts overlaps the one before it, if they do not come out even.
+    """
+    if width == together:
+        return sums
+    parts, gram = -(-width // together), row_start(terms.size)
+    sums = reshape(sums, (-1, parts, sums.shape[1]))
+    leading = reshape(sums[:, :-1, gram:-ROW_COUNTS], (sums.shape[0], -1))
+    overlap = (parts * together - width) * (terms.size + 1)
+    return concat([sums[:, 0, :gram], leading, sums[:, -1, gram + overlap :]], -1)

@@ -1,85 +1,92 @@
-"""The logic of one problem, shared by the CPU and CUDA kernels.
+"""The terms and the Cholesky solve of one problem, as scalar functions for all the kernels.
 
-Values need only operators, `abs`, `sqrt` and `where`, and nothing branches on them, so the same
-source runs on a CUDA thread's floats and on a CPU's vectors, plain or double-double. Two marks let
-it also be recorded with its loops kept, for several CUDA threads to share:
-
-- a value that a loop carries along starts as `accumulator(...)` and changes only by `+=` and kin;
-- `independent(...)` is a `range` whose steps neither read nor write what another step writes.
-
-`sums` is packed: the Gram matrix's lower triangle by rows, then for each target its products with
-the terms and with itself, then the tally. `work` has the sections below, of `size` values each,
-and then the packed inverse factor.
+See numerics/scalar.py for the rules that they keep. `sums` is packed as `packed_size` describes.
+`work` has the sections below, of `size` values each, and then the packed inverse of the factor.
 """
 
 from functools import lru_cache
 from math import sqrt
 from typing import Any, NamedTuple
 
-from ..core.estimate import (
+from ..numerics.packed import row_start
+from ..numerics.scalar import NAN, accumulator, in_range, independent, is_finite, where
+from ..solution.accept import (
     FAR_FROM_CONSTANT,
     OTHER_TOLERANCE,
-    coef_stands,
+    coef_is_accurate,
     errors_keep_digits,
-    factor_stands,
+    factor_is_accurate,
     has_enough_rows,
-    in_range,
     is_constant,
-    is_finite,
     noise_share,
     parameter_keeps_digits,
     rank_is_clear,
     rounding_share,
-    rss_stands,
+    rss_is_accurate,
 )
-from ..core.model import Model
-from ..core.solution import REDO, Status, Task
+from ..solution.records import REDO, Status
+from ..solution.task import Task
+from ..terms.protocol import Terms
 
-SQUARES, POWERS, VARIANCES, RAW_NORMS, UNIT_ERRORS, INTERNAL, RAW, INVERSE = range(8)
+(
+    SQUARES,  # the diagonal of the Gram matrix
+    POWERS,  # each term at the negated shift
+    VARIANCES,  # the diagonal of its inverse
+    RAW_NORMS,  # bounds on the squared norms of the unshifted terms
+    UNIT_ERRORS,  # the raw parameters' standard errors at unit variance
+    INTERNAL,  # the coefficients of the shifted terms
+    RAW,  # those of the unshifted terms
+    INVERSE,
+) = range(8)
 TOO_FEW_ROWS, NOT_FINITE = float(Status.TOO_FEW_ROWS), float(Status.NOT_FINITE)
-NAN = float("nan")
 
 
-class Shape(NamedTuple):
-    """What a kernel knows of a task before it sees data; the tables are those of `Model`."""
+class KernelSpec(NamedTuple):
+    """What a kernel knows of a task before it sees data; it ends with the `TermTables`."""
 
     features: int
     size: int
     first: int
     degree: int
     penalised: bool
-    capped: bool
-    judged: bool  # False for a forced method, whose answer stands unless the rank is in doubt
-    noisy: bool  # whether the features have a noise floor
+    allow_wide: bool
+    is_checked: bool
+    has_noise_floor: bool
     parent: Any
     feature: Any
     linear: Any
-    links: Any  # flattened
+    links: Any
     link_start: Any
     extended: bool = False  # whether the values are double-double
 
 
-def shape_of(task: Task) -> Shape:
-    judged = task.method in ("auto", "extended")
-    return _shape(task.model, task.ridge is not None, task.capped, judged, task.grain is not None)
+def spec_of(task: Task) -> KernelSpec:
+    has_ridge, has_noise = task.ridge is not None, task.noise_floor is not None
+    return spec_for_terms(task.terms, has_ridge, task.allow_wide, task.is_checked, has_noise)
 
 
 @lru_cache(maxsize=64)
-def _shape(model: Model, penalised: bool, capped: bool, judged: bool, noisy: bool) -> Shape:
-    return Shape(
-        features=model.features,
-        size=model.size,
-        first=model.first,
-        degree=model.degree,
+def spec_for_terms(
+    terms: Terms,
+    penalised: bool = False,
+    allow_wide: bool = False,
+    is_checked: bool = False,
+    has_noise_floor: bool = False,
+) -> KernelSpec:
+    assert terms.tables is not None
+    tables: dict[str, Any] = {
+        name: tuple(table.tolist()) for name, table in terms.tables._asdict().items()
+    }
+    return KernelSpec(
+        features=terms.features,
+        size=terms.size,
+        first=terms.first,
+        degree=terms.degree,
         penalised=penalised,
-        capped=capped,
-        judged=judged,
-        noisy=noisy,
-        parent=tuple(model.parent.tolist()),
-        feature=tuple(model.feature.tolist()),
-        linear=tuple(model.linear.tolist()),
-        links=tuple(model.links.ravel().tolist()),
-        link_start=tuple(model.link_start.tolist()),
+        allow_wide=allow_wide,
+        is_checked=is_checked,
+        has_noise_floor=has_noise_floor,
+        **tables,
     )
 
 
@@ -87,42 +94,22 @@ def work_size(size: int) -> int:
     return INVERSE * size + row_start(size)
 
 
-def where(condition: Any, value: Any, otherwise: Any) -> Any:
-    return value if condition else otherwise
-
-
-def accumulator(initial: Any) -> Any:
-    return initial
-
-
-independent = range
-
-
-def row_start(row: int) -> int:
-    return row * (row + 1) >> 1
-
-
-def root_of(given: Any, sigma: bool) -> Any:
-    """The square root of a row's weight; not finite if the weight or sigma is invalid."""
-    if sigma:
-        return where((given > 0.0) & is_finite(given), 1.0 / given, NAN)
-    return sqrt(given)
-
-
-def expand_terms(shape: Shape, terms: Any, u: Any, shift: Any, stride: int, rows: int) -> None:
+def expand_terms(
+    spec: KernelSpec, columns: Any, u: Any, shift: Any, stride: int, rows: int
+) -> None:
     """Fill in the terms of some rows from their constant term and their shifted features `u`.
 
     Both are stored by column, `stride` apart.
     """
-    for term in range(1, shape.size):
-        feature, parent = shape.feature[term], shape.parent[term]
+    for term in range(1, spec.size):
+        feature, parent = spec.feature[term], spec.parent[term]
         to, left, right = term * stride, parent * stride, feature * stride
-        if parent < shape.first and shape.degree > 1:
+        if parent < spec.first and spec.degree > 1:
             for row in range(rows):
-                terms[to + row] = terms[left + row] * (u[right + row] + shift[feature])
+                columns[to + row] = columns[left + row] * (u[right + row] + shift[feature])
         else:
             for row in range(rows):
-                terms[to + row] = terms[left + row] * u[right + row]
+                columns[to + row] = columns[left + row] * u[right + row]
 
 
 def factorise(gram: Any, first: int, size: int) -> None:
@@ -168,26 +155,26 @@ def invert(lower: Any, first: int, size: int, work: Any) -> Any:
     return kappa
 
 
-def link_at(shape: Shape, link: int, work: Any) -> tuple[Any, Any]:
+def link_at(spec: KernelSpec, link: int, work: Any) -> tuple[Any, Any]:
     """A link's term, and what that term's coefficient is multiplied by in the raw parameter."""
-    links = shape.links
-    return links[4 * link], work[POWERS * shape.size + links[4 * link + 2]] * links[4 * link + 3]
+    links = spec.links
+    return links[4 * link], work[POWERS * spec.size + links[4 * link + 2]] * links[4 * link + 3]
 
 
-def add_penalty(shape: Shape, gram: Any, ridge: Any, work: Any) -> None:
+def add_penalty(spec: KernelSpec, gram: Any, ridge: Any, work: Any) -> None:
     """Ridge on the raw coefficients, each of which is a combination of the internal ones."""
-    for part in range(1, shape.size):
-        for link in range(shape.link_start[part], shape.link_start[part + 1]):
-            term, factor = link_at(shape, link, work)
-            for earlier in independent(shape.link_start[part], link + 1):
-                other_term, other_factor = link_at(shape, earlier, work)
+    for part in range(1, spec.size):
+        for link in range(spec.link_start[part], spec.link_start[part + 1]):
+            term, factor = link_at(spec, link, work)
+            for earlier in independent(spec.link_start[part], link + 1):
+                other_term, other_factor = link_at(spec, earlier, work)
                 gram[row_start(term) + other_term] += factor * other_factor * ridge
 
 
-def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
+def raw_gain(spec: KernelSpec, kappa: Any, work: Any) -> Any:
     """How much an error in the scaled sums moves the scaled raw coefficients."""
-    size = shape.size
-    if shape.degree == 1:
+    size = spec.size
+    if spec.degree == 1:
         for term in independent(1, size):
             work[RAW_NORMS * size + term] = work[SQUARES * size + term]
         return kappa
@@ -195,11 +182,11 @@ def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
         work[RAW_NORMS * size + term] = 0.0
         work[INTERNAL * size + term] = sqrt(work[SQUARES * size + term])
     for part in range(1, size):
-        for link in independent(shape.link_start[part], shape.link_start[part + 1]):
-            term, factor = link_at(shape, link, work)
+        for link in independent(spec.link_start[part], spec.link_start[part + 1]):
+            term, factor = link_at(spec, link, work)
             work[RAW_NORMS * size + term] += abs(factor) * work[INTERNAL * size + part]
     for part in independent(1, size):
-        work[RAW * size + part] = response(shape, part, work) * work[RAW_NORMS * size + part]
+        work[RAW * size + part] = response(spec, part, work) * work[RAW_NORMS * size + part]
         work[RAW_NORMS * size + part] *= work[RAW_NORMS * size + part]
     gain = accumulator(0.0)
     for part in range(1, size):
@@ -207,17 +194,17 @@ def raw_gain(shape: Shape, kappa: Any, work: Any) -> Any:
     return sqrt(gain * kappa)
 
 
-def response(shape: Shape, part: int, work: Any) -> Any:
+def response(spec: KernelSpec, part: int, work: Any) -> Any:
     """How far an error in the scaled sums moves one raw parameter, over the root of kappa."""
     total = accumulator(0.0)
-    for link in range(shape.link_start[part], shape.link_start[part + 1]):
-        term, factor = link_at(shape, link, work)
-        total += abs(factor) * sqrt(work[VARIANCES * shape.size + term])
+    for link in range(spec.link_start[part], spec.link_start[part + 1]):
+        term, factor = link_at(spec, link, work)
+        total += abs(factor) * sqrt(work[VARIANCES * spec.size + term])
     return total
 
 
 def solve_design(
-    shape: Shape,
+    spec: KernelSpec,
     sums: Any,
     shift: Any,
     rounding: Any,
@@ -227,45 +214,47 @@ def solve_design(
     error: Any,
     work: Any,
 ) -> tuple[Any, Any, Any, Any, Any]:
-    """Factor the Gram matrix in place. Returns (stands, gain, has_constant, trace, kappa)."""
-    size, first, mass = shape.size, shape.first, sums[0]
-    sound = accumulator(in_range(mass))
-    has_constant = accumulator(in_range(mass) if first == 0 else mass < 0.0)
-    trace = accumulator(mass)
+    """Factor the Gram matrix in place. Returns (accepted, gain, has_constant, trace, kappa)."""
+    size, first, weight_sum = spec.size, spec.first, sums[0]
+    is_sound = accumulator(in_range(weight_sum))
+    has_constant = accumulator(in_range(weight_sum) if first == 0 else weight_sum < 0.0)
+    trace = accumulator(weight_sum)
     work[POWERS * size] = 1.0
     for term in range(1, size):
         squared_norm = sums[row_start(term) + term]
-        sound &= in_range(squared_norm)
+        is_sound &= in_range(squared_norm)
         trace += squared_norm
-        power = work[POWERS * size + shape.parent[term]] * shift[shape.feature[term]]
+        power = work[POWERS * size + spec.parent[term]] * shift[spec.feature[term]]
         work[POWERS * size + term] = -power
         if first:
-            has_constant |= (sums[row_start(term)] == mass) & (squared_norm == mass)
-    for feature in independent(0, shape.features):
-        term = shape.linear[feature]
+            has_constant |= (sums[row_start(term)] == weight_sum) & (squared_norm == weight_sum)
+    for feature in independent(0, spec.features):
+        term = spec.linear[feature]
         offset, squared_norm = shift[feature] * (1 - first), sums[row_start(term) + term]
-        share = rounding_share(rounding[feature], offset, mass, squared_norm)
-        if shape.noisy:
-            share = share + where(lost_rows, noise_share(noise[feature], mass, squared_norm), 0.0)
+        share = rounding_share(rounding[feature], offset, weight_sum, squared_norm)
+        if spec.has_noise_floor:
+            share = share + where(
+                lost_rows, noise_share(noise[feature], weight_sum, squared_norm), 0.0
+            )
         work[RAW * size + feature] = share
-    doubt = accumulator(0.0)
-    for feature in range(shape.features):
-        doubt += work[RAW * size + feature]
-    if shape.penalised:
-        add_penalty(shape, sums, ridge, work)
+    input_noise = accumulator(0.0)
+    for feature in range(spec.features):
+        input_noise += work[RAW * size + feature]
+    if spec.penalised:
+        add_penalty(spec, sums, ridge, work)
     for term in independent(0, size):
         work[SQUARES * size + term] = sums[row_start(term) + term]
 
     factorise(sums, first, size)
     kappa = invert(sums, first, size, work)
     if first:
-        far = outside_span(sums, size, work) > mass * kappa * (FAR_FROM_CONSTANT * error)
-        sound &= has_constant | far
-    if shape.judged:
-        sound &= factor_stands(error, kappa, doubt, shape.degree)
+        far = outside_span(sums, size, work) > weight_sum * kappa * (FAR_FROM_CONSTANT * error)
+        is_sound &= has_constant | far
+    if spec.is_checked:
+        is_sound &= factor_is_accurate(error, kappa, input_noise, spec.degree)
     else:
-        sound &= rank_is_clear(kappa, doubt)
-    return sound, raw_gain(shape, kappa, work), has_constant, trace, kappa
+        is_sound &= rank_is_clear(kappa, input_noise)
+    return is_sound, raw_gain(spec, kappa, work), has_constant, trace, kappa
 
 
 def outside_span(sums: Any, size: int, work: Any) -> Any:
@@ -282,7 +271,8 @@ def outside_span(sums: Any, size: int, work: Any) -> Any:
 
 
 def substitute(lower: Any, at: int, first: int, size: int, work: Any) -> Any:
-    """Solve for the products that start at `lower[at]`; return the explained sum of squares."""
+    """Forward and back substitution of the products at `lower[at]`; returns the explained
+    sum of squares."""
     internal = INTERNAL * size
     explained = accumulator(0.0)
     work[internal] = 0.0
@@ -303,9 +293,10 @@ def substitute(lower: Any, at: int, first: int, size: int, work: Any) -> Any:
     return explained
 
 
-def to_raw(shape: Shape, work: Any) -> None:
-    size = shape.size
-    if shape.degree == 1:
+def to_raw(spec: KernelSpec, work: Any) -> None:
+    """Multiply out the shifted terms, by the binomial theorem."""
+    size = spec.size
+    if spec.degree == 1:
         constant = accumulator(work[INTERNAL * size])
         for term in range(1, size):
             work[RAW * size + term] = work[INTERNAL * size + term]
@@ -314,18 +305,18 @@ def to_raw(shape: Shape, work: Any) -> None:
         return
     for part in independent(0, size):
         total = accumulator(0.0)
-        for link in range(shape.link_start[part], shape.link_start[part + 1]):
-            term, factor = link_at(shape, link, work)
+        for link in range(spec.link_start[part], spec.link_start[part + 1]):
+            term, factor = link_at(spec, link, work)
             total += factor * work[INTERNAL * size + term]
         work[RAW * size + part] = total
 
 
 def solve_target(
-    shape: Shape,
+    spec: KernelSpec,
     sums: Any,
     at: int,
     design: tuple[Any, Any, Any, Any, Any],
-    level: Any,
+    y_shift: Any,
     usable: Any,
     present: Any,
     min_rows: Any,
@@ -337,13 +328,13 @@ def solve_target(
 
     Leaves the INTERNAL and RAW coefficients in `work`, and returns (status, residual, total).
     """
-    size = shape.size
-    stands, gain, has_constant, trace, _ = design
+    size = spec.size
+    accepted, gain, has_constant, trace, _ = design
     squares = sums[at + size]
-    rss = accumulator(squares - substitute(sums, at, shape.first, size, work))
-    to_raw(shape, work)
-    work[RAW * size] += level
-    along = sums[at] * sums[0] if shape.first == 0 else sums[at] / sqrt(sums[0])
+    rss = accumulator(squares - substitute(sums, at, spec.first, size, work))
+    to_raw(spec, work)
+    work[RAW * size] += y_shift
+    along = sums[at] * sums[0] if spec.first == 0 else sums[at] / sqrt(sums[0])
     tss = squares - where(has_constant, along * along, 0.0)
 
     constant_norm = work[INTERNAL * size] * work[INTERNAL * size] * work[SQUARES * size]
@@ -354,24 +345,24 @@ def solve_target(
         internal_norm += internal * internal * work[SQUARES * size + term]
         coef_norm += raw * raw * work[RAW_NORMS * size + term]
         anything += abs(sums[at + term])
-        if shape.penalised:
+        if spec.penalised:
             rss -= raw * raw * ridge
-    saturated = usable == (-1 if shape.penalised else size - shape.first)
+    saturated = usable == (-1 if spec.penalised else size - spec.first)
     accurate = in_range(squares)
-    if shape.judged:
+    if spec.is_checked:
         magnitude = sqrt(squares) + sqrt(internal_norm)
-        accurate = accurate & coef_stands(error, gain, magnitude, coef_norm, tss)
-        resolved = rss_stands(error, magnitude, rss, OTHER_TOLERANCE) | saturated
-        if shape.extended:  # then even an exact fit is as good as any solver's, if well shifted
+        accurate = accurate & coef_is_accurate(error, gain, magnitude, coef_norm, tss)
+        resolved = rss_is_accurate(error, magnitude, rss, OTHER_TOLERANCE) | saturated
+        if spec.extended:  # then even an exact fit is as good as any solver's, if well shifted
             resolved = resolved | (squares + constant_norm < tss * 1e3)
         accurate = accurate & resolved
     status = where(
-        stands & (accurate | is_constant(anything + squares, work[SQUARES * size])),
+        accepted & (accurate | is_constant(anything + squares, work[SQUARES * size])),
         0.0 * usable,
         REDO,
     )
 
-    enough = has_enough_rows(usable, present, min_rows, shape.capped)
+    enough = has_enough_rows(usable, present, min_rows, spec.allow_wide)
     status = where(is_finite(trace + squares), where(enough, status, TOO_FEW_ROWS), NOT_FINITE)
     for term in independent(0, size):
         work[INTERNAL * size + term] = where(enough, work[INTERNAL * size + term], NAN)
@@ -382,32 +373,32 @@ def solve_target(
 
 
 def keeps_last_digits(
-    shape: Shape, kappa: Any, squares: Any, residual: Any, error: Any, work: Any
+    spec: KernelSpec, kappa: Any, squares: Any, residual: Any, error: Any, work: Any
 ) -> Any:
     """After `solve_target`: whether each parameter and standard error has its 13 digits."""
-    size, internal_norm = shape.size, accumulator(0.0)
+    size, internal_norm = spec.size, accumulator(0.0)
     for term in range(size):
         internal = work[INTERNAL * size + term]
         internal_norm += internal * internal * work[SQUARES * size + term]
     magnitude, root = sqrt(squares) + sqrt(internal_norm), sqrt(kappa)
     keeps = accumulator(errors_keep_digits(error, kappa, magnitude, residual * residual))
-    for part in range(shape.first, size):
-        moved = response(shape, part, work) * root
+    for part in range(spec.first, size):
+        moved = response(spec, part, work) * root
         keeps &= parameter_keeps_digits(error, moved, magnitude, work[RAW * size + part])
     return keeps
 
 
-def find_unit_errors(shape: Shape, scratch: Any, work: Any) -> None:
+def find_unit_errors(spec: KernelSpec, scratch: Any, work: Any) -> None:
     """The standard error of each raw parameter at unit variance, or 0 where that overflows.
 
     It is the norm of a column of the inverse factor, which is turned to raw powers in `scratch`.
     """
-    size = shape.size
+    size = spec.size
     for at in independent(0, row_start(size)):
         scratch[at] = 0.0
     for part in range(size):
-        for link in range(shape.link_start[part], shape.link_start[part + 1]):
-            term, factor = link_at(shape, link, work)
+        for link in range(spec.link_start[part], spec.link_start[part + 1]):
+            term, factor = link_at(spec, link, work)
             for i in independent(term, size):
                 scratch[row_start(i) + part] += work[INVERSE * size + row_start(i) + term] * factor
     for part in independent(0, size):

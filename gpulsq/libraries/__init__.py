@@ -1,15 +1,19 @@
 """The array libraries. None but NumPy is imported until the caller uses it."""
 
-import importlib
-import sys
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, NamedTuple
-
-import numpy as np
-
-from .base import Array, Backend
-from .host import NUMPY
+from .backend import Backend
+from .linalg import Array
+from .numpy import NUMPY
+from .registry import (
+    BACKEND_NAMES,
+    BackendError,
+    BackendInfo,
+    any_traced,
+    backend_of,
+    backends,
+    imported,
+    load,
+)
+from .transfer import download, put, to_host, viewed
 
 __all__ = [
     "BACKEND_NAMES",
@@ -24,117 +28,7 @@ __all__ = [
     "download",
     "imported",
     "load",
+    "put",
     "to_host",
     "viewed",
 ]
-
-_INSTALL = {
-    "cupy": 'run `pip install ".[cuda13]"` in the gpulsq checkout (cuda12 for a CUDA 12 driver)',
-    "jax": 'run `pip install ".[jax]"` in the gpulsq checkout, or `pip install jax`',
-}
-BACKEND_NAMES = ("numpy", *_INSTALL)
-_BY_ARRAY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
-
-
-class BackendError(ImportError, RuntimeError):
-    """A backend or engine that was asked for cannot run here."""
-
-
-class BackendInfo(NamedTuple):
-    """Whether a backend can run here: on which `device`, or the `reason` why not."""
-
-    usable: bool
-    device: str | None
-    reason: str | None = None
-
-    def __bool__(self) -> bool:
-        return self.usable
-
-
-def backends() -> dict[str, BackendInfo]:
-    """What is installed and usable here, on which device, and if not, why."""
-    found = {}
-    for name in BACKEND_NAMES:
-        try:
-            found[name] = BackendInfo(True, _describe_device(load(name)))
-        except BackendError as error:
-            found[name] = BackendInfo(False, None, str(error))
-    return found
-
-
-def load(name: str) -> Backend:
-    """The backend called `name`, ready to compute."""
-    if name == "numpy":
-        return NUMPY
-    try:
-        library = __import__(name)
-    except ImportError as error:
-        raise BackendError(
-            f"backend={name!r} cannot be imported ({error}). To install it, {_INSTALL[name]}."
-        ) from error
-    try:
-        library.cuda.runtime.getDevice() if name == "cupy" else library.devices()
-    except RuntimeError as error:
-        raise BackendError(
-            f"backend={name!r} is installed but has no usable device ({error}). "
-            'Check the driver, or pass backend="numpy".'
-        ) from error
-    return getattr(_module(name), name.upper())
-
-
-def imported(name: str) -> Any:
-    """The module if the caller uses it, once any other thread has finished importing it."""
-    return sys.modules.get(name) and __import__(name)
-
-
-def backend_of(array: Array) -> Backend:
-    if backend := _BY_ARRAY_TYPE.get(type(array)):
-        return backend
-    if isinstance(array, np.ndarray | np.generic):
-        return NUMPY
-    if (jax := imported("jax")) and isinstance(array, jax.Array):
-        return _BY_ARRAY_TYPE.setdefault(type(array), _module("jax").JAX)
-    if (cupy := imported("cupy")) and isinstance(array, cupy.ndarray):
-        return _BY_ARRAY_TYPE.setdefault(type(array), _module("cupy").CUPY)
-    if hasattr(array, "__array_namespace__"):
-        return portable_backend(array.__array_namespace__().__name__)
-    return NUMPY
-
-
-@cache
-def portable_backend(name: str) -> Backend:
-    """A backend for any other library that implements the array API."""
-    return Backend(name, importlib.import_module(name))
-
-
-def to_host(array: Array) -> np.ndarray:
-    return backend_of(array).to_host(array)
-
-
-def download(arrays: Sequence[Any]) -> list[Any]:
-    """`arrays` with those on a device brought to the host, after one wait for it."""
-    remote = [at for at, array in enumerate(arrays) if backend_of(array).name == "cupy"]
-    copies = _module("cupy").CUPY.download([arrays[at] for at in remote]) if remote else []
-    found = dict(zip(remote, copies, strict=True))
-    return [found[at] if at in found else NUMPY.put(array) for at, array in enumerate(arrays)]
-
-
-def viewed(array: Array) -> Array:
-    """A concrete JAX array as a NumPy or CuPy array on the same memory, where that can be had."""
-    return _module("jax").view_of(array) if backend_of(array).name == "jax" else array
-
-
-def any_traced(tree: Any) -> bool:
-    """Whether JAX is tracing any of the arrays in `tree`."""
-    return imported("jax") is not None and _module("jax").any_traced(tree)
-
-
-def _module(name: str) -> Any:
-    return __import__(f"{__name__}.{name}", fromlist=[name.upper()])
-
-
-def _describe_device(backend: Any) -> str:
-    if backend.name == "cupy":
-        runtime = sys.modules["cupy"].cuda.runtime
-        return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-    return backend.device(None).device_kind if backend.name == "jax" else "cpu"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -10,9 +11,9 @@ import cupyx
 import numpy as np
 from array_api_compat import cupy as compatible
 
-from . import viewed
-from .base import Array, exponent_limit
-from .host import MutableBackend
+from .backend import exponent_limit
+from .linalg import Array
+from .numpy import MutableBackend, NumPyAlgebra
 from .pinned import SMALLEST_BYTES, upload
 
 SUM_RUN = 64  # the values that one reduction may add in a row
@@ -64,11 +65,16 @@ class CuPyBackend(MutableBackend):
             for array, copy in zip(arrays, copies, strict=True)
         ]
 
-    def put(self, array: Array) -> Array:
-        array = viewed(array)
-        if isinstance(array, cupy.ndarray):
-            return cupy.asarray(array)  # copies it if it is on another card
-        return super().put(array)
+    def adopt(self, array: Array, library: str) -> Array | None:
+        return cupy.asarray(array) if library == "cupy" else None  # copies it from another card
+
+    def describe_device(self) -> str:
+        runtime = cupy.cuda.runtime
+        return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
+    @property
+    def special(self) -> Any:
+        return import_module("cupyx.scipy.special")
 
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
         with array.device:
@@ -90,6 +96,8 @@ class CuPyBackend(MutableBackend):
         total = self.tree_sum(runs.sum(axis=0), 0)
         return total if whole == array.shape[0] else total + array[whole:].sum(axis=0)
 
+
+class CuPyAlgebra(NumPyAlgebra):
     def cholesky(self, matrices: Array) -> Array:
         # A failed factorisation is not flagged, but its rows no longer have unit length.
         # A single matrix goes to the routine for large ones, not to the one for batches.
@@ -99,21 +107,8 @@ class CuPyBackend(MutableBackend):
         right = (cupy.abs(lengths - 1) < 1e-10) & (cupy.diagonal(lower, 0, -2, -1) > 0)
         return cupy.where(cupy.all(right, axis=-1)[..., None, None], lower, cupy.nan)
 
-    def triangle(self, matrices: Array) -> Array:
-        return cupy.linalg.qr(matrices, mode="r")
-
     def worth_factoring(self, problems: int, rows: int) -> bool:
         return problems <= 8 or rows > 4096  # CuPy's QR loops over a batch
-
-    def t_tails(self, statistic: Array, dof: Array) -> Array:
-        return self.f_tail(statistic * statistic, 1, dof)
-
-    def f_tail(self, statistic: Array, constraints: int, dof: Array) -> Array:
-        from cupyx.scipy import special
-
-        from .tails import f_tail
-
-        return f_tail(self.xp, special, statistic, constraints, dof)
 
 
 def _clip(values: Array, /, min: Any = None, max: Any = None) -> Array:
@@ -125,4 +120,4 @@ def _clip(values: Array, /, min: Any = None, max: Any = None) -> Array:
 _namespace = ModuleType(compatible.__name__)
 vars(_namespace).update(vars(compatible), clip=_clip)
 
-CUPY = CuPyBackend("cupy", _namespace)
+CUPY = CuPyBackend("cupy", _namespace, CuPyAlgebra(_namespace))

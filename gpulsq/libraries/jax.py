@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,11 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from array_api_compat import is_cupy_array
 from jax.scipy import special
 
-from .base import Array, Backend, State
-from .tails import f_tail
+from .backend import Backend, Result
+from .linalg import Array, LinearAlgebra
 
 # Of the buffers that XLA and CuPy allocate. XLA refuses to compute on a slice that is less aligned.
 ALIGNMENT = 256
@@ -58,6 +56,7 @@ def tracing_context() -> Iterator[None]:
 
 class JaxBackend(Backend):
     block_values = 1 << 22  # each eager operation has a dispatch cost to spread
+    special = special
 
     @property
     def real(self) -> Any:
@@ -89,7 +88,9 @@ class JaxBackend(Backend):
                     stack.enter_context(jax.enable_x64(False))
             yield
 
-    def partitioned(self, function: Callable[..., State], *arguments: Any, axes: int = 0) -> State:
+    def partitioned(
+        self, function: Callable[..., Result], *arguments: Any, axes: int = 0
+    ) -> Result:
         if (sharding := _explicit_sharding(arguments)) is None:
             return function(*arguments)
         with jax.sharding.use_abstract_mesh(sharding.mesh):
@@ -114,12 +115,18 @@ class JaxBackend(Backend):
     def from_host(self, array: np.ndarray) -> Array:
         return jnp.asarray(array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False))
 
-    def put(self, array: Array) -> Array:
-        if is_cupy_array(array) and card_of(self.device(None)) is not None:
+    def adopt(self, array: Array, library: str) -> Array | None:
+        if library == "cupy" and card_of(self.device(None)) is not None:
             with array.device:  # the hand-over waits for the stream of the current device
                 is_usable = array.flags.c_contiguous and array.data.ptr % ALIGNMENT == 0
                 return jnp.from_dlpack(array if is_usable else array.copy())
-        return super().put(array)
+        return super().adopt(array, library)
+
+    def describe_device(self) -> str:
+        return self.device(None).device_kind
+
+    def compiled(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        return jax.jit(function)
 
     def numpy_dtype(self, array: Array) -> np.dtype:
         return array.dtype
@@ -130,18 +137,20 @@ class JaxBackend(Backend):
     def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
         return array.at[positions].set(values)
 
-    def loop(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+    def loop(self, count: int, step: Callable[[Any, Result], Result], state: Result) -> Result:
         if any_traced(state):
             return jax.lax.fori_loop(0, count, step, state)
         return super().loop(count, step, state)
 
     def choose(
-        self, condition: Array, then: Callable[[], State], other: Callable[[], State]
-    ) -> State:
+        self, condition: Array, then: Callable[[], Result], other: Callable[[], Result]
+    ) -> Result:
         if any_traced(condition):
             return jax.lax.cond(condition, then, other)
         return super().choose(condition, then, other)
 
+
+class JaxAlgebra(LinearAlgebra):
     def cholesky(self, matrices: Array) -> Array:
         return (
             _cholesky_by_columns(matrices)
@@ -159,31 +168,11 @@ class JaxBackend(Backend):
     def triangle(self, matrices: Array) -> Array:
         return jnp.linalg.qr(matrices, mode="r")
 
-    def t_tails(self, statistic: Array, dof: Array) -> Array:
-        return self.f_tail(statistic * statistic, 1, dof)
 
-    def f_tail(self, statistic: Array, constraints: int, dof: Array) -> Array:
-        return _f_tail(statistic, constraints, dof)
-
-    def t_quantile(self, tails: float, dof: Array) -> Array:
-        if not any_traced(dof):
-            return super().t_quantile(tails, dof)
-
-        def halve(step: Any, log_t: Array) -> Array:
-            beyond = self.t_tails(jnp.exp(log_t), dof) > tails
-            return log_t + jnp.where(beyond, 16.0, -16.0) * 0.5**step
-
-        steps = 6 + jnp.finfo(dof.dtype).nmant
-        return jnp.exp(jax.lax.fori_loop(0, steps, halve, jnp.zeros_like(dof)))
-
-
-_f_tail = jax.jit(partial(f_tail, jnp, special), static_argnums=1)
-
-
-JAX = JaxBackend("jax", jnp)
+JAX = JaxBackend("jax", jnp, JaxAlgebra(jnp))
 
 # Under tracing, a loop over blocks would be unrolled into the program; XLA plans the memory.
-WHOLE_ARRAYS = JaxBackend("jax", jnp)
+WHOLE_ARRAYS = JaxBackend("jax", jnp, JaxAlgebra(jnp))
 WHOLE_ARRAYS.block_values = 1 << 60
 
 

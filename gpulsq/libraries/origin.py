@@ -5,17 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import (
-    BACKEND_NAMES,
-    NUMPY,
-    Array,
-    Backend,
-    any_traced,
-    backend_of,
-    imported,
-    load,
-    portable_backend,
-)
+from .backend import Backend
+from .linalg import Array
+from .numpy import NUMPY
+from .registry import BACKEND_NAMES, any_traced, backend_of, imported, load, portable_backend
+from .transfer import put
 
 
 class Origin(NamedTuple):
@@ -49,7 +43,7 @@ class Origin(NamedTuple):
         backend = self.backend
         dtype = "int32" if self.narrow and dtype == "int64" else dtype
         with backend.context(self.device):
-            array = backend.put(array)
+            array = put(backend, array)
             if dtype is not None:
                 dtype = _narrowed(dtype) if self.library == "jax" else getattr(backend.xp, dtype)
                 array = backend.xp.astype(array, dtype, copy=False)

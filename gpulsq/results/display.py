@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..core.solution import Status
-from . import inference
+from ..numerics.trees import on_host
+from ..solution.records import Status
 from .export import parameter_columns
-from .problems import has_values, keys_of, on_host, one_problem
-from .state import Description
-from .tables import Block, Summary, Table, printable
-
-if TYPE_CHECKING:
-    from .fit import Fit
+from .problems import as_numpy, keys_of
+from .statistics import Statistics
+from .tables import Block, Report, Table, printable
 
 MOST_TERMS = 100
 MOST_TERMS_IN_A_LINE = 6
@@ -30,13 +27,15 @@ STATUS_NOTES = {
 }
 
 
-def short(fit: "Fit", description: Description) -> str:
-    if not has_values(fit):
+def short(fit: Statistics) -> str:
+    if not fit.has_values:
         return f"<Fit of {_count(len(fit.names), 'parameter')}, traced or without values>"
     if fit.shape:
-        counts = ", ".join(f"{count:,} {status.name}" for status, count in _tally(fit).items())
+        counts = ", ".join(
+            f"{count:,} {status.name}" for status, count in _status_counts(fit).items()
+        )
         return f"<Fit of {_problems(fit)}, {_count(len(fit.names), 'parameter')} each: {counts}>"
-    one = one_problem(fit, 0)
+    one = fit.problem_at(0)
     terms = _fitted_terms(one)
     shown = [f"{printable(one.names[t])}={one.params[t]:.6g}" for t in terms[:MOST_TERMS_IN_A_LINE]]
     listed = ", ".join(shown) + ", ..." * (len(terms) > len(shown))
@@ -44,24 +43,24 @@ def short(fit: "Fit", description: Description) -> str:
     return f"<Fit of {_count(one.nobs, 'row')}: {listed}; {outcome}>"
 
 
-def summary(fit: "Fit", description: Description) -> Summary:
-    if not has_values(fit):
-        return Summary(short(fit, description))
+def summary(fit: Statistics) -> Report:
+    if not fit.has_values:
+        return Report(short(fit))
     if fit.shape:
-        title, blocks = f"Least-squares fits of {_problems(fit)}", _many(fit, description)
+        title, blocks = f"Least-squares fits of {_problems(fit)}", _many(fit)
     else:
-        title, blocks = "Least-squares fit", _single(one_problem(fit, 0), description)
-        title += "".join(f" of {printable(name)}" for name in description.target_names or ())
-    notes = [STATUS_NOTES[status] for status in _tally(fit) if status != Status.OK]
-    if description.penalised:
+        title, blocks = "Least-squares fit", _single(fit.problem_at(0))
+        title += "".join(f" of {printable(name)}" for name in fit.description.target_names or ())
+    notes = [STATUS_NOTES[status] for status in _status_counts(fit) if status != Status.OK]
+    if fit.description.penalised:
         notes.append("Ridge: standard errors and tests would mislead, so there are none.")
     notes.append(f"method {fit.method}, backend {fit.backend}, engine {fit.engine}")
-    return Summary(f"{title}\n{_model(fit, description)}", *blocks, "\n".join(notes))
+    return Report(f"{title}\n{_model(fit)}", *blocks, "\n".join(notes))
 
 
-def _single(one: "Fit", description: Description) -> Iterator[Block]:
-    columns, terms = parameter_columns(one, description), _fitted_terms(one)
-    letter = "z" if inference.reference_dof(description, one._solved) is None else "t"
+def _single(one: Statistics) -> Iterator[Block]:
+    columns, terms = parameter_columns(one), _fitted_terms(one)
+    letter = "z" if one.description.uses_normal else "t"
     layouts = {
         "estimate": ("estimate", ".6g"),
         "stderr": ("stderr", ".4g"),
@@ -78,24 +77,26 @@ def _single(one: "Fit", description: Description) -> Iterator[Block]:
     yield from _terms_left_out(len(terms))
     counts = {name: f"{getattr(one, name):,}" for name in ("nobs", "dof", "rank")}
     quality = {"r2": _share(one.r2), "rss": f"{one.rss:.6g}"}
-    if not description.penalised:  # these count every parameter as free, which ridge's are not
+    if not one.description.penalised:  # these count every parameter as free, which ridge's are not
         quality |= {"r2_adj": _share(one.r2_adj), "sigma": f"{one.sigma:.4g}"}
         quality |= {"aic": f"{one.aic:.6g}", "bic": f"{one.bic:.6g}"}
     facts = {"status": Status(one.status).name} | counts | quality
     yield Table(list(facts), [list(facts.values())])
 
 
-def _many(fit: "Fit", description: Description) -> Iterator[Block]:
+def _many(fit: Statistics) -> Iterator[Block]:
     count = math.prod(fit.shape)
-    rows = [[status.name, f"{n:,}", f"{n / count:.1%}"] for status, n in _tally(fit).items()]
+    rows = [
+        [status.name, f"{n:,}", f"{n / count:.1%}"] for status, n in _status_counts(fit).items()
+    ]
     yield Table(["status", "problems", "share"], rows)
-    params = on_host(fit.params).reshape(count, -1)
+    params = as_numpy(fit.params).reshape(count, -1)
     columns = list(zip(fit.names[:MOST_TERMS], params.T, strict=False))
-    extra = ["degree"] * (fit._state.degree is not None) + ["nobs", "r2"]
-    columns += [(name, on_host(getattr(fit, name)).ravel()) for name in extra]
-    status = on_host(fit.status).ravel()
+    extra = ["degree"] * (fit.description.selects_degree) + ["nobs", "r2"]
+    columns += [(name, as_numpy(getattr(fit, name)).ravel()) for name in extra]
+    status = as_numpy(fit.status).ravel()
     if count <= MOST_PROBLEMS_LISTED and len(fit.names) <= MOST_TERMS_IN_A_LINE:
-        keys = keys_of(description, fit.shape, np.arange(count))
+        keys = keys_of(fit.description, fit.shape, np.arange(count))
         cells = [list(map(str, labels)) for _, labels in keys]
         cells += [list(map(_number, values)) for _, values in columns]
         cells += [[Status(code).name for code in status]]
@@ -123,26 +124,27 @@ def _spread(columns: list[tuple[str, np.ndarray]], solved: np.ndarray) -> Iterat
     yield Table(["", *(f"{percent}%" for percent in PERCENTILES)], rows)
 
 
-def _model(fit: "Fit", description: Description) -> str:
-    model, degree = description.model, f"degree {description.model.degree}"
-    if fit._state.degree is not None:
+def _model(fit: Statistics) -> str:
+    terms, degree = fit.description.terms, f"degree {fit.description.terms.degree}"
+    if fit.description.selects_degree:
         chosen = "degree" if fit.shape else f"degree {on_host(fit.degree)}"
-        degree = f"{chosen} chosen from 1 to {model.degree}"
+        degree = f"{chosen} chosen from 1 to {terms.degree}"
     traits = {
-        "interactions": model.interactions,
-        "no intercept": not model.intercept,
-        "weighted": description.weighting == "weights",
-        "known sigma": description.weighting == "sigma",
-        "ridge": description.penalised,
-        f"{description.cov} errors": not description.penalised,
+        "no intercept": not terms.intercept,
+        "weighted": fit.description.weighting == "weights",
+        "known sigma": fit.description.weighting == "sigma",
+        "ridge": fit.description.penalised,
+        f"{fit.description.cov} errors": not fit.description.penalised,
     }
-    return ", ".join([_count(model.features, "feature"), degree, *filter(traits.get, traits)])
+    return ", ".join(
+        [_count(terms.features, "feature"), degree, *terms.traits(), *filter(traits.get, traits)]
+    )
 
 
-def _fitted_terms(one: "Fit") -> np.ndarray:
+def _fitted_terms(one: Statistics) -> np.ndarray:
     """The positions in `params`, without those that `select_degree` padded."""
-    model = one._description.model
-    return np.flatnonzero(model.degrees[model.first :] <= one.degree)
+    terms = one.description.terms
+    return np.flatnonzero(terms.degrees[terms.first :] <= one.degree)
 
 
 def _terms_left_out(terms: int) -> Iterator[str]:
@@ -150,12 +152,12 @@ def _terms_left_out(terms: int) -> Iterator[str]:
         yield f"... and {_count(terms - MOST_TERMS, 'more term')}; to_frame() has them all."
 
 
-def _tally(fit: "Fit") -> dict[Status, int]:
-    counts = np.bincount(on_host(fit.status).ravel())
+def _status_counts(fit: Statistics) -> dict[Status, int]:
+    counts = np.bincount(as_numpy(fit.status).ravel())
     return {Status(code): int(count) for code, count in enumerate(counts) if count}
 
 
-def _problems(fit: "Fit") -> str:
+def _problems(fit: Statistics) -> str:
     if fit.groups is not None and len(fit.shape) == 1:
         return _count(fit.shape[0], "group")
     return _count(math.prod(fit.shape), "problem") + f" in shape {fit.shape}" * (len(fit.shape) > 1)

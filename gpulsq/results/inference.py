@@ -4,32 +4,35 @@ import math
 
 import numpy as np
 
-from ..core.design import expansion, term_exponents, to_raw_powers
-from ..core.elimination import eliminate_rows
-from ..core.model import Model
-from ..core.numbers import diagonal, exponent_of, length, power_of_two, take, times_power_of_two
-from ..core.solution import unpack_factor
 from ..libraries import Array, backend_of
+from ..numerics.arithmetic import diagonal
+from ..numerics.powers_of_two import exponent_of, norm_of, power_of_two, times_power_of_two
+from ..numerics.trees import take
+from ..solution.records import unpack_factor
+from ..solve.elimination import eliminate_rows
+from ..terms.columns import to_raw_powers
+from ..terms.protocol import Terms
+from .distributions import t_quantile
 from .state import Description, Solved
 
 
-def rank(model: Model, solved: Solved) -> Array:
+def rank(terms: Terms, solved: Solved) -> Array:
     """As floats; 0 for a problem without an answer."""
     backend = backend_of(solved.designs.nobs)
-    fitted = backend.cast(fitted_terms(model, solved) & ~solved.designs.dependent)
+    fitted = backend.cast(fitted_terms(terms, solved) & ~solved.designs.dependent)
     return backend.xp.where(solved.answered, backend.xp.sum(fitted, axis=-1), 0.0)
 
 
-def fitted_terms(model: Model, solved: Solved) -> Array:
+def fitted_terms(terms: Terms, solved: Solved) -> Array:
     backend = backend_of(solved.designs.nobs)
-    degrees = backend.from_host(model.degrees)
-    fitted = degrees >= model.first
+    degrees = backend.from_host(terms.degrees)
+    fitted = degrees >= terms.first
     return fitted if solved.degree is None else fitted & (degrees <= solved.degree[..., None])
 
 
-def dof(model: Model, solved: Solved) -> Array:
+def dof(terms: Terms, solved: Solved) -> Array:
     xp = backend_of(solved.designs.nobs).xp
-    return xp.where(solved.answered, solved.designs.nobs - rank(model, solved), 0.0)
+    return xp.where(solved.answered, solved.designs.nobs - rank(terms, solved), 0.0)
 
 
 def positive(values: Array) -> Array:
@@ -37,9 +40,9 @@ def positive(values: Array) -> Array:
     return xp.where(values > 0, values, xp.nan)
 
 
-def sigma(model: Model, solved: Solved) -> Array:
+def sigma(terms: Terms, solved: Solved) -> Array:
     xp = backend_of(solved.designs.nobs).xp
-    return solved.targets.residual / xp.sqrt(positive(dof(model, solved)))
+    return solved.targets.residual / xp.sqrt(positive(dof(terms, solved)))
 
 
 def unexplained(solved: Solved) -> Array:
@@ -47,36 +50,36 @@ def unexplained(solved: Solved) -> Array:
     return (solved.targets.residual / positive(solved.targets.total)) ** 2
 
 
-def r2_adj(model: Model, solved: Solved) -> Array:
+def r2_adj(terms: Terms, solved: Solved) -> Array:
     designs = solved.designs
     free = designs.nobs - backend_of(designs.nobs).cast(designs.has_constant)
-    return 1 - unexplained(solved) * free / positive(dof(model, solved))
+    return 1 - unexplained(solved) * free / positive(dof(terms, solved))
 
 
-def information(model: Model, solved: Solved, criterion: str) -> Array:
+def information(terms: Terms, solved: Solved, criterion: str) -> Array:
     """The AIC or the BIC of a normal likelihood."""
     xp, nobs = backend_of(solved.designs.nobs).xp, solved.designs.nobs
     log_variance = 2 * xp.log(solved.targets.residual) - xp.log(nobs)
     deviance = nobs * (log_variance + math.log(2 * math.pi) + 1) - solved.designs.log_weight
-    return deviance + rank(model, solved) * (2.0 if criterion == "aic" else xp.log(nobs))
+    return deviance + rank(terms, solved) * (2.0 if criterion == "aic" else xp.log(nobs))
 
 
-def condition(model: Model, solved: Solved) -> Array:
+def condition(terms: Terms, solved: Solved) -> Array:
     """Of the terms about the weighted mean, centred (with an intercept) and of unit length."""
     designs = solved.designs
     backend = backend_of(designs.nobs)
-    xp, identity = backend.xp, backend.xp.eye(model.size, dtype=designs.nobs.dtype)
+    xp, identity = backend.xp, backend.xp.eye(terms.size, dtype=designs.nobs.dtype)
     regular = xp.all(solved.targets.status == 0, axis=2, keepdims=True)
-    fitted = fitted_terms(model, solved)[..., None] & regular[..., None, None]
-    factor = unpack_factor(model, designs.factor)
-    norms = length(xp.where(fitted, factor, identity).mT)
-    lower = backend.invert_lower(xp.where(fitted, factor, identity) / norms[..., None, :])
+    fitted = fitted_terms(terms, solved)[..., None] & regular[..., None, None]
+    factor = unpack_factor(terms, designs.factor)
+    norms = norm_of(xp.where(fitted, factor, identity).mT)
+    lower = backend.linalg.invert_lower(xp.where(fitted, factor, identity) / norms[..., None, :])
     lower = lower * (xp.min(norms, axis=-1, keepdims=True) / norms)[..., None]
-    if model.intercept and model.degree > 1:
-        means = take(lower[..., 0], model.linear, -1) / lower[..., :1, 0]
-        lower = expansion(model, -means) @ lower
+    if terms.intercept and not terms.is_linear:
+        means = take(lower[..., 0], terms.linear, -1) / lower[..., :1, 0]
+        lower = terms.expansion(-means) @ lower
     lower = lower[..., 1:, 1:]
-    lower = xp.where(fitted[..., 1:, :], lower / length(lower)[..., None], identity[1:, 1:])
+    lower = xp.where(fitted[..., 1:, :], lower / norm_of(lower)[..., None], identity[1:, 1:])
     values = xp.linalg.svdvals(lower)
     cond = xp.where(regular, values[..., 0] / values[..., -1], xp.inf)
     return xp.where(solved.answered, cond, xp.nan)
@@ -84,9 +87,7 @@ def condition(model: Model, solved: Solved) -> Array:
 
 def reference_dof(description: Description, solved: Solved) -> Array | None:
     """For t tests and intervals; None where the normal distribution is used."""
-    if description.cov != "classical" or description.weighting == "sigma":
-        return None
-    return positive(dof(description.model, solved))
+    return None if description.uses_normal else positive(dof(description.terms, solved))
 
 
 def critical_value(description: Description, solved: Solved, level: float) -> Array:
@@ -97,16 +98,15 @@ def critical_value(description: Description, solved: Solved, level: float) -> Ar
     freedom = reference_dof(description, solved)
     if freedom is None:
         return -float(ndtri((1 - level) / 2))
-    backend = backend_of(freedom)
-    freedom = backend.xp.where(freedom > 0, freedom, 1.0)  # those errors are NaN anyway
-    return backend.t_quantile(1 - level, freedom)[..., None]
+    freedom = backend_of(freedom).xp.where(freedom > 0, freedom, 1.0)  # those errors are NaN anyway
+    return t_quantile(1 - level, freedom)[..., None]
 
 
-def whiten(model: Model, solved: Solved, vectors: Array) -> tuple[Array, Array]:
+def whiten(terms: Terms, solved: Solved, vectors: Array) -> tuple[Array, Array]:
     """Combinations (..., k, terms) of internal coefficients as vectors whose inner products are
     their covariances at unit variance; and whether the data determines each."""
     xp, designs = backend_of(vectors).xp, solved.designs
-    products = vectors @ unpack_factor(model, designs.factor).mT
+    products = vectors @ unpack_factor(terms, designs.factor).mT
     dependent = designs.dependent[..., None, :]
     whitened = xp.where(dependent, 0.0, products)
     null = xp.max(xp.where(dependent, xp.abs(products), 0.0), axis=-1)
@@ -115,16 +115,16 @@ def whiten(model: Model, solved: Solved, vectors: Array) -> tuple[Array, Array]:
 
 def unit_variance_scale(description: Description, solved: Solved) -> Array:
     """The standard deviation of a row of weight 1, as far as it scales the errors."""
-    xp, model = backend_of(solved.designs.nobs).xp, description.model
+    xp, terms = backend_of(solved.designs.nobs).xp, description.terms
     if description.cov == "classical":
         known = description.weighting == "sigma"
         return (
             xp.where(solved.answered, 1.0 + 0 * solved.designs.nobs, xp.nan)
             if known
-            else sigma(model, solved)
+            else sigma(terms, solved)
         )
     assert solved.robust is not None
-    nobs, freedom = solved.designs.nobs, positive(dof(model, solved))
+    nobs, freedom = solved.designs.nobs, positive(dof(terms, solved))
     correction = nobs / freedom if description.cov == "HC1" else freedom / freedom
     if (clusters := solved.robust.clusters) is not None:
         correction = clusters / positive(clusters - 1) * (nobs - 1) / freedom
@@ -133,7 +133,7 @@ def unit_variance_scale(description: Description, solved: Solved) -> Array:
 
 def directions(whitened: Array) -> tuple[Array, Array]:
     """Unit vectors and lengths."""
-    lengths = length(whitened)
+    lengths = norm_of(whitened)
     return whitened / backend_of(lengths).xp.where(lengths > 0, lengths, 1.0)[..., None], lengths
 
 
@@ -147,40 +147,38 @@ def errors(description: Description, solved: Solved, whitened: Array, determined
     return xp.where(determined, lengths * scale, xp.nan)
 
 
-def parameter_vectors(model: Model, solved: Solved) -> tuple[Array, Array]:
+def parameter_vectors(terms: Terms, solved: Solved) -> tuple[Array, Array]:
     """Each parameter as a combination of the internal coefficients, over 2**exponent."""
     designs = solved.designs
-    vectors = to_raw_powers(model, designs.shift, designs.exponent, extended=False).mT
-    return vectors[..., model.first :, :], term_exponents(model, designs.exponent)[
-        ..., model.first :
-    ]
+    vectors = to_raw_powers(terms, designs.shift, designs.exponent, extended=False).mT
+    return vectors[..., terms.first :, :], terms.exponents(designs.exponent)[..., terms.first :]
 
 
 def standard_errors(description: Description, solved: Solved) -> Array:
-    model, xp = description.model, backend_of(solved.designs.nobs).xp
-    vectors, exponent = parameter_vectors(model, solved)
-    whitened, determined = whiten(model, solved, vectors)
+    terms, xp = description.terms, backend_of(solved.designs.nobs).xp
+    vectors, exponent = parameter_vectors(terms, solved)
+    whitened, determined = whiten(terms, solved, vectors)
     result = errors(description, solved, whitened, determined)
     if solved.robust is None:  # the careful solve has them to the last digit
-        stored = solved.designs.unit_error[..., model.first :]
+        stored = solved.designs.unit_error[..., terms.first :]
         scale = unit_variance_scale(description, solved)[..., None]
         result = xp.where((stored > 0) & determined, stored * scale, result)
     return times_power_of_two(result, -exponent)
 
 
-def lacks_stored_errors(model: Model, solved: Solved) -> bool:
+def lacks_stored_errors(terms: Terms, solved: Solved) -> bool:
     """Whether any answer needs more than `stored_errors`."""
     designs, xp = solved.designs, backend_of(solved.designs.nobs).xp
     lacking = (designs.unit_error == 0) | designs.dependent
-    return bool(xp.any(lacking[..., model.first :] & solved.answered[..., None]))
+    return bool(xp.any(lacking[..., terms.first :] & solved.answered[..., None]))
 
 
 def stored_errors(description: Description, solved: Solved) -> Array:
     """Classical standard errors from what the solver found, with no matrix for each problem."""
-    model, designs = description.model, solved.designs
+    terms, designs = description.terms, solved.designs
     scale = unit_variance_scale(description, solved)[..., None]
-    exponent = term_exponents(model, -designs.exponent)
-    return times_power_of_two(designs.unit_error * scale, exponent)[..., model.first :]
+    exponent = terms.exponents(-designs.exponent)
+    return times_power_of_two(designs.unit_error * scale, exponent)[..., terms.first :]
 
 
 def correlations(solved: Solved, whitened: Array) -> Array:
@@ -192,13 +190,13 @@ def correlations(solved: Solved, whitened: Array) -> Array:
 
 
 def covariance(description: Description, solved: Solved) -> Array:
-    model, stderr = description.model, standard_errors(description, solved)
-    whitened, _ = whiten(model, solved, parameter_vectors(model, solved)[0])
+    terms, stderr = description.terms, standard_errors(description, solved)
+    whitened, _ = whiten(terms, solved, parameter_vectors(terms, solved)[0])
     return correlations(solved, whitened) * stderr[..., None] * stderr[..., None, :]
 
 
-def contrast_vectors(model: Model, solved: Solved, contrasts: Array) -> Array:
-    vectors, exponent = parameter_vectors(model, solved)
+def contrast_vectors(terms: Terms, solved: Solved, contrasts: Array) -> Array:
+    vectors, exponent = parameter_vectors(terms, solved)
     return times_power_of_two(contrasts, -exponent[..., None, :]) @ vectors
 
 
@@ -206,25 +204,25 @@ def f_statistic(
     description: Description, solved: Solved, contrasts: np.ndarray, values: np.ndarray
 ) -> Array:
     """For `contrasts @ params == values`, with independent contrasts in row echelon form."""
-    model, backend = description.model, backend_of(solved.designs.nobs)
+    terms, backend = description.terms, backend_of(solved.designs.nobs)
     xp, targets = backend.xp, solved.targets
     # From the highest term down, so that the huge powers of the shift cancel exactly.
     contrasts, values = (
         backend.cast(backend.from_host(a[::-1].copy())) for a in (contrasts, values)
     )
-    if model.intercept:
-        values = values - contrasts[:, 0] * targets.level[..., None]
-    vectors, mixing = _orthonormal(contrast_vectors(model, solved, contrasts))
+    if terms.intercept:
+        values = values - contrasts[:, 0] * targets.y_shift[..., None]
+    vectors, mixing = _orthonormal(contrast_vectors(terms, solved, contrasts))
     effects = vectors @ targets.internal[..., None] - mixing @ values[..., None]
-    whitened, determined = whiten(model, solved, vectors)
+    whitened, determined = whiten(terms, solved, vectors)
     whitened, mixing = _orthonormal(whitened)
     scores = (mixing @ effects)[..., 0] / errors(description, solved, whitened, determined)
     if solved.robust is not None:
-        lower = backend.cholesky(correlations(solved, whitened))
+        lower = backend.linalg.cholesky(correlations(solved, whitened))
         regular = xp.all(diagonal(lower) > 1e-7, axis=-1)[..., None]
         lower = xp.where(regular[..., None], lower, xp.eye(contrasts.shape[0], dtype=lower.dtype))
         scores = xp.where(
-            regular, (backend.invert_lower(lower) @ scores[..., None])[..., 0], xp.nan
+            regular, (backend.linalg.invert_lower(lower) @ scores[..., None])[..., 0], xp.nan
         )
     return xp.vecdot(scores, scores) / contrasts.shape[0]
 
@@ -232,7 +230,7 @@ def f_statistic(
 def _orthonormal(vectors: Array) -> tuple[Array, Array]:
     """Orthonormal rows that span `vectors`, and the matrices that make them from those."""
     xp, (*batch, count, size) = backend_of(vectors).xp, vectors.shape
-    scale = power_of_two(-exponent_of(length(vectors)))
+    scale = power_of_two(-exponent_of(norm_of(vectors)))
     flat = xp.reshape(vectors * scale[..., None], (-1, count, size)).mT
     eliminated, _ = eliminate_rows(flat, flat[..., :0], 0, lambda rows: 0.0 * rows[..., 0])
     roots = xp.sqrt(eliminated.pivots)[..., None]

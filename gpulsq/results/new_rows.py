@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import is_native, native, numbers_of
-from ..core.model import Model
-from ..core.numbers import Number, rounded, slices
-from ..engine.reader import PIECE_VALUES
+from ..inputs.convert import is_native, native, numbers_of
 from ..inputs.frames import require_same_index
 from ..inputs.labels import grouping_of, positions_of
-from ..inputs.regular import features_of, whole_array
+from ..inputs.prepare import features_of, whole_array
 from ..inputs.shapes import split_x, weight_layout
 from ..libraries import Array, backend_of, viewed
 from ..libraries.origin import common_card
+from ..numerics.double_double import Number, rounded
+from ..numerics.indexing import slices
+from ..sources.batch import CHUNK_VALUES
+from ..terms.protocol import Terms
 from . import inference
 from .prediction import Evaluate, at_rows, terms_at
 from .state import Description, Solved
@@ -34,11 +35,11 @@ class NewRows:
     ) -> None:
         self.description, self.solved, self.batch = description, solved, batch
         self.backend = backend_of(solved.designs.nobs)
-        self.is_scalar = _is_scalar(X) and description.model.features == 1
+        self.is_scalar = _is_scalar(X) and description.terms.features == 1
         if self.is_scalar:
             X = X[None] if hasattr(X, "shape") else [X]
         features = features_of(X).named(
-            description.feature_names, description.model.features, "the fit"
+            description.feature_names, description.terms.features, "the fit"
         )
         own_batch, self.rows, _ = split_x(features.shape)
         if own_batch not in ((), batch) or (own_batch and groups is not None):
@@ -64,7 +65,7 @@ class NewRows:
 
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""
-        backend, model = self.backend, self.description.model
+        backend, terms = self.backend, self.description.terms
         budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
 
         def of_rows(cut: slice) -> Array:
@@ -75,27 +76,27 @@ class NewRows:
             )
             groups = None if self.groups is None else self.groups[cut]
             return backend.partitioned(
-                lambda parts, solved: at_rows(function, model, solved, parts, groups, budget),
+                lambda parts, solved: at_rows(function, terms, solved, parts, groups, budget),
                 *(tuple(map(native, parts)), self.solved),
                 axes=2,
             )
 
         if all(map(is_native, self.parts)) or not self.rows:
             return of_rows(slice(0, self.rows))
-        step = PIECE_VALUES // (model.features * self.parts[0].shape[0])
+        step = CHUNK_VALUES // (terms.features * self.parts[0].shape[0])
         return backend.join(of_rows, slices(self.rows, step), 1)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""
         description, xp = self.description, self.backend.xp
 
-        def of_mean(model: Model, solved: Solved, x: Number) -> Array:
-            terms = terms_at(model, solved, x)
-            errors = inference.errors(description, solved, *inference.whiten(model, solved, terms))
+        def of_mean(terms: Terms, solved: Solved, x: Number) -> Array:
+            matrix = terms_at(terms, solved, x)
+            errors = inference.errors(description, solved, *inference.whiten(terms, solved, matrix))
             return errors * inference.critical_value(description, solved, level)
 
-        def of_noise(model: Model, solved: Solved, x: Number) -> Array:
-            noise = inference.sigma(model, solved)[..., None]
+        def of_noise(terms: Terms, solved: Solved, x: Number) -> Array:
+            noise = inference.sigma(terms, solved)[..., None]
             noise = xp.ones_like(noise) if description.weighting == "sigma" else noise
             reach = noise * inference.critical_value(description, solved, level)
             return xp.broadcast_to(reach, (*reach.shape[:3], x.shape[-2]))
@@ -125,15 +126,15 @@ class NewRows:
                 f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so an "
                 f"observation interval takes the new points' {needed or 'weights'}=, and only that."
             )
-        (given, _, row_labels), targets = whole_array(value, name), self.description.targets
+        (row_weights, _, row_labels), targets = whole_array(value, name), self.description.targets
         require_same_index({"X": self.row_labels, name: row_labels})
-        common_card({name: viewed(given)}, self.card, "the fit")
-        layout = weight_layout(name, given.shape, self.batch, self.rows, targets)
+        common_card({name: viewed(row_weights)}, self.card, "the fit")
+        layout = weight_layout(name, row_weights.shape, self.batch, self.rows, targets)
         sizes = (math.prod(self.batch), self.rows, math.prod(targets))
-        given = rounded(numbers_of(given, self.backend))
-        given = xp.reshape(
-            given, tuple(n if on else 1 for n, on in zip(sizes, layout, strict=True))
+        row_weights = rounded(numbers_of(row_weights, self.backend))
+        row_weights = xp.reshape(
+            row_weights, tuple(n if on else 1 for n, on in zip(sizes, layout, strict=True))
         )
-        if self.backend.name != "jax" and xp.any(given < 0):
+        if self.backend.name != "jax" and xp.any(row_weights < 0):
             raise ValueError(f"{name} must not be negative.")
-        return given if name == "sigma" else 1 / xp.sqrt(given)
+        return row_weights if name == "sigma" else 1 / xp.sqrt(row_weights)

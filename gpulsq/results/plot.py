@@ -3,22 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..core.solution import Status
+from ..solution.records import Status
 from .plotted_rows import PlottedRows, Points, thinned
-from .problems import keys_of, on_host, one_problem, require_values
+from .problems import as_numpy, keys_of, require_values
 from .state import Description
+from .statistics import Statistics
 
 try:
     from matplotlib import dates, pyplot
 except ImportError as error:
     raise ImportError("plot needs matplotlib: `pip install matplotlib`.") from error
 
-if TYPE_CHECKING:
-    from .fit import Fit
 
 MOST_PROBLEMS = 6
 MOST_PANELS = 6
@@ -27,8 +26,7 @@ CURVE_POINTS = 300
 
 
 def plot(
-    fit: "Fit",
-    description: Description,
+    fit: Statistics,
     X: Any,
     y: Any,
     *,
@@ -39,18 +37,18 @@ def plot(
     problems: int | Sequence[int] | None = None,
 ) -> Any:
     require_values(fit, "plot")
-    rows = PlottedRows(description, fit.shape, X, y, weights, sigma, groups)
+    rows = PlottedRows(fit.description, fit.shape, X, y, weights, sigma, groups)
     if rows.is_rolling:
-        return _plot_windows(fit, description, rows, level, problems)
+        return _plot_windows(fit, rows, level, problems)
     count = math.prod(fit.shape)
-    positions, one_feature = _chosen(problems, count), description.model.features == 1
+    positions, one_feature = _chosen(problems, count), fit.description.terms.features == 1
     # Drawn only once all is computed, so that an error leaves no empty figure behind.
-    ones = [one_problem(fit, position) for position in positions]
+    ones = [fit.problem_at(position) for position in positions]
     found = [rows.points(one, position) for one, position in zip(ones, positions, strict=True)]
     shown = [thinned(points, MOST_POINTS // len(ones)) for points in found]
-    kinds = ["mean", "observation"][: 1 if fit.shape or description.weighting else 2]
+    kinds = ["mean", "observation"][: 1 if fit.shape or fit.description.weighting else 2]
     curves = [
-        _curve(one, points.x, level, [] if description.penalised else kinds)
+        _curve(one, points.x, level, [] if fit.description.penalised else kinds)
         for one, points in zip(ones, shown, strict=True)
         if one_feature
     ]
@@ -63,7 +61,7 @@ def plot(
     legend = {
         mark: label if one.status == Status.OK else f"{label} ({Status(one.status).name})"
         for mark, label, one in zip(
-            marks, _labels(description, fit.shape, positions), ones, strict=True
+            marks, _labels(fit.description, fit.shape, positions), ones, strict=True
         )
     }
     for number, (grid, values, bands) in enumerate(curves):
@@ -81,7 +79,7 @@ def plot(
     bottom.axhline(0, color="0.2", linewidth=0.8)
     if one_feature and rows.is_dated:
         bottom.xaxis.set_major_formatter(dates.ConciseDateFormatter(top.xaxis.get_major_locator()))
-    _annotate(top, bottom, description, rows, found, shown)
+    _annotate(top, bottom, fit.description, rows, found, shown)
     _legend(top, legend, len(ones), count)
     return figure
 
@@ -95,8 +93,8 @@ def _annotate(
     shown: list[Points],
 ) -> None:
     feature = (description.feature_names or ("x",))[0]
-    bottom.set_xlabel(feature if description.model.features == 1 else "fitted", parse_math=False)
-    bottom.set_ylabel("residual" if rows.data.given is None else "weighted\nresidual")
+    bottom.set_xlabel(feature if description.terms.features == 1 else "fitted", parse_math=False)
+    bottom.set_ylabel("residual" if rows.data.weights is None else "weighted\nresidual")
     targets = rows.target_names or ()
     top.set_ylabel(targets[0] if len(targets) == 1 else "y", parse_math=False)
     drawn, total = (sum(len(points.x) for points in some) for some in (shown, found))
@@ -106,20 +104,18 @@ def _annotate(
 
 
 def _curve(
-    one: "Fit", x: np.ndarray, level: float, kinds: list[str]
+    one: Statistics, x: np.ndarray, level: float, kinds: list[str]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     grid = np.linspace(x.min(), x.max(), CURVE_POINTS) if x.size else x
     return grid, one.predict(grid), {kind: one.interval(grid, level, kind) for kind in kinds}
 
 
-def _plot_windows(
-    fit: "Fit", description: Description, rows: PlottedRows, level: float, problems: Any
-) -> Any:
+def _plot_windows(fit: Statistics, rows: PlottedRows, level: float, problems: Any) -> Any:
     """A panel for each parameter, with a path through the windows of each group and target."""
     groups = 1 if rows.codes is None else rows.grouping.segments.count
     positions, names = _chosen(problems, groups * rows.width), fit.names[:MOST_PANELS]
-    params = on_host(fit.params).reshape(rows.rows, rows.width, -1)
-    limits = None if description.penalised else on_host(fit.conf_int(level))
+    params = as_numpy(fit.params).reshape(rows.rows, rows.width, -1)
+    limits = None if fit.description.penalised else as_numpy(fit.conf_int(level))
     figure, panels = _panels([1] * len(names))
     lines = []
     for number, position in enumerate(positions):
@@ -140,7 +136,7 @@ def _plot_windows(
     if len(names) < len(fit.names):
         note = f"{len(names)} of {len(fit.names):,} parameters"
         panels[0].set_title(note, loc="right", fontsize="small")
-    paths = replace(description, batch=(), groups=None)
+    paths = replace(fit.description, batch=(), groups=None)
     if rows.codes is not None:
         paths = replace(paths, batch=(groups,), groups=rows.grouping.labels)
     if shape := paths.batch + paths.targets:

@@ -1,20 +1,17 @@
 """The data passed to `plot`, matched with the problems of the fit and brought to the host."""
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.data import dtype_of, numbers_of
-from ..core.numbers import rounded
+from ..inputs.convert import dtype_of, numbers_of
 from ..inputs.labels import grouping_of, positions_of
-from ..inputs.regular import inputs_of
+from ..inputs.prepare import Features, inputs_of
 from ..libraries import NUMPY, backend_of, to_host
-from .prediction import at_rows, fitted_values
+from ..numerics.double_double import rounded
 from .state import Description
-
-if TYPE_CHECKING:
-    from .fit import Fit
+from .statistics import Statistics
 
 
 class Points(NamedTuple):
@@ -39,9 +36,9 @@ class PlottedRows:
     ) -> None:
         inputs = inputs_of(X, y, weights, sigma, "drop")
         features = inputs.features.named(
-            description.feature_names, description.model.features, "the fit"
+            description.feature_names, description.terms.features, "the fit"
         )
-        self.model, self.data = description.model, inputs.data._replace(x=features.parts)
+        self.data = inputs.data._replace(x=features.parts)
         _, self.rows, self.width = self.data.y.shape
         self.is_dated = dtype_of(features.parts[0]).kind == "M"
         grouped = description.groups is not None
@@ -67,7 +64,7 @@ class PlottedRows:
                 self.codes = np.where(self.codes < 0, -1, known[self.codes])
         self.target_names = description.target_names or inputs.target_names
 
-    def points(self, one: "Fit", position: int) -> Points:
+    def points(self, one: Statistics, position: int) -> Points:
         """The rows of the problem `one`, which stands at a flat `position` of the fit."""
         problem, target = divmod(position, self.width)
         sets = slice(problem, problem + 1) if self.codes is None else slice(1)
@@ -80,11 +77,10 @@ class PlottedRows:
 
         y, root = floats(_host(data.y)[:, rows]), np.ones(())
         with np.errstate(all="ignore"):
-            if data.given is not None:
-                given = floats(_host(data.given)[:, rows])
-                root = 1 / given if data.sigma else np.sqrt(given)
-            budget = NUMPY.block_values // 4
-            fitted = at_rows(fitted_values, self.model, one._solved, parts, None, budget).ravel()
+            if data.weights is not None:
+                weights = floats(_host(data.weights)[:, rows])
+                root = 1 / weights if data.is_sigma else np.sqrt(weights)
+            fitted = one.predict(Features(parts, (len(y), self.data.features), None))
             points = Points(floats(parts[0]), y, fitted, (y - fitted) * root)
         usable = np.isfinite(points.x) & np.isfinite(y) & (root > 0)
         return Points(*(values[usable] for values in points))

@@ -5,36 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from ..core.data import side_by_side
-from ..core.design import centred, terms_of
-from ..core.model import Model
-from ..core.numbers import Number, concat, each, power_of_two, slices
+from ..inputs.convert import side_by_side
 from ..libraries import Array, backend_of
+from ..numerics.double_double import Number
+from ..numerics.indexing import slices
+from ..numerics.powers_of_two import power_of_two
+from ..numerics.trees import concat, tree_map
+from ..terms.columns import term_columns
+from ..terms.protocol import Terms
+from ..terms.scaling import ShiftedFeatures, centred
 from .state import Solved
 
 # From features (batch or 1, 1, 1, rows, features) to values (batch, designs, targets, rows).
-Evaluate = Callable[[Model, Solved, Number], Array]
+Evaluate = Callable[[Terms, Solved, Number], Array]
 
 
-def terms_at(model: Model, solved: Solved, x: Number) -> Array:
-    return terms_of(model, x, solved.designs.shift, power_of_two(-solved.designs.exponent))
+def terms_at(terms: Terms, solved: Solved, x: Number) -> Array:
+    return term_columns(
+        terms, ShiftedFeatures(x, solved.designs.shift, power_of_two(-solved.designs.exponent))
+    )
 
 
-def fitted_values(model: Model, solved: Solved, x: Number) -> Array:
+def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
     targets = solved.targets
-    if model.degree > 1:
-        terms, coefficients = terms_at(model, solved, x), targets.internal
-        return coefficients @ terms[:, :, 0, ...].mT + targets.level[..., None]
+    if not terms.is_linear:
+        matrix, coefficients = terms_at(terms, solved, x), targets.internal
+        return coefficients @ matrix[:, :, 0, ...].mT + targets.y_shift[..., None]
     # The slopes are the same in every basis, so the features need only be shifted.
-    shifted = centred(x, solved.designs.shift, None, None, extended=False)[:, :, 0, ...]
+    shifted = centred(x, solved.designs.shift)[:, :, 0, ...]
     return targets.params[..., 1:] @ shifted.mT + (
-        targets.level[..., None] + targets.internal[..., :1]
+        targets.y_shift[..., None] + targets.internal[..., :1]
     )
 
 
 def at_rows(
     evaluate: Evaluate,
-    model: Model,
+    terms: Terms,
     solved: Solved,
     parts: tuple[Any, ...],
     groups: np.ndarray | None,
@@ -44,13 +50,13 @@ def at_rows(
     backend = backend_of(solved.designs.nobs)
     xp, (batch, designs, width) = backend.xp, solved.targets.status.shape
     own_rows, rows = parts[0].shape[0] > 1, parts[0].shape[1]
-    cost = model.size + width
+    cost = terms.size + width
 
     def block(solved: Solved, x: Any) -> Array:
         """For x of shape (batch or 1, rows, features)."""
         x, results = x[:, None, None, ...], []
         for cut in slices(designs, budget // (cost * x.shape[-2] * solved.targets.status.shape[0])):
-            values = evaluate(model, solved.pick(cut, 1), x)
+            values = evaluate(terms, solved.pick(cut, 1), x)
             results.append(xp.reshape(values, (values.shape[0], -1, values.shape[-1])).mT)
         return concat(results, -1)
 
@@ -65,10 +71,10 @@ def at_rows(
 
         def own_group(cut: slice) -> Array:
             return block(
-                solved.pick(groups[cut]), each(lambda x: x[0, :, None, :], read(slice(1), cut))
+                solved.pick(groups[cut]), tree_map(lambda x: x[0, :, None, :], read(slice(1), cut))
             )
 
-        cuts = slices(rows, budget // (cost * designs * model.size))
+        cuts = slices(rows, budget // (cost * designs * terms.size))
         return backend.join(own_group, cuts, 0)[None, :, 0, :]
     step = max(budget // (cost * designs), 16)
 

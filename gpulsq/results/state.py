@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.model import Model
-from ..core.numbers import each, take
-from ..core.solution import Designs, Solution, Status, Targets
-from ..engine.second_pass import Robust
+from ..covariance.protocol import Robust
 from ..inputs.labels import Labels
-from ..libraries import Array, backend_of
+from ..libraries import Array, backend_of, to_host
 from ..libraries.origin import Origin
+from ..numerics.trees import take, tree_map
+from ..solution.records import Designs, Solution, Status, Targets
+from ..terms.protocol import Terms
 
 
 @dataclass(frozen=True)
 class Description:
-    model: Model
+    terms: Terms
     batch: tuple[int, ...]
     targets: tuple[int, ...]
     feature_names: tuple[str, ...] | None
@@ -30,6 +30,12 @@ class Description:
     penalised: bool
     origin: Origin = field(default_factory=Origin)
     groups: Labels | None = None
+    selects_degree: bool = False
+
+    @property
+    def uses_normal(self) -> bool:
+        """Whether tests and intervals use the normal distribution, and not Student's t."""
+        return self.cov != "classical" or self.weighting == "sigma"
 
 
 class State(NamedTuple):
@@ -72,7 +78,12 @@ def solved_of(description: Description, state: State) -> Solved:
             rest = array.shape[len(mapped) + axes :]
             return backend_of(array).xp.reshape(array, (*shape, count, *rest))
 
-        return each(reshape, tree)
+        return tree_map(reshape, tree)
 
     by_target = (regular(tree, 2, width) for tree in (targets, state.robust, state.degree))
     return Solved(regular(designs, 1, 1), *by_target)
+
+
+def in_float64(array: Array) -> np.ndarray:
+    values = np.asarray(to_host(array))
+    return values.astype(float, copy=False) if values.dtype.kind == "f" else values

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.numbers import each, slices
 from ..libraries import Array, Backend, backend_of, imported, to_host
 from ..libraries.origin import Origin, origin_of
+from ..numerics.indexing import slices
+from ..numerics.trees import tree_map
 from .state import Description, Solved, State, solved_of
 
 _REGISTERED: set[type] = set()
@@ -20,11 +21,11 @@ _REGISTERING = threading.Lock()
 class Stored:
     """An immutable state that pickles and is a JAX pytree."""
 
-    _description: Description
+    description: Description
     _state: State
 
     def __init__(self, description: Description, state: State) -> None:
-        self.__dict__.update(_description=description, _state=state)
+        self.__dict__.update(description=description, _state=state)
         if type(self) not in _REGISTERED and imported("jax"):
             _register_pytree(type(self))
 
@@ -37,19 +38,19 @@ class Stored:
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._state
         if self._backend.name == "jax":  # JAX would narrow them on the way back in
-            state = each(to_host, state)
-        return type(self), (self._description, state)
+            state = tree_map(to_host, state)
+        return type(self), (self.description, state)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """The batch axes, then the target axes; `()` for a single problem."""
-        mapped = self._state.solution.targets.status.shape[:-2]
-        return (*mapped, *self._description.batch, *self._description.targets)
+        mapped = self._state.solution.status.shape[:-2]
+        return (*mapped, *self.description.batch, *self.description.targets)
 
     @cached_property
     def _solved(self) -> Solved:
         with self._computing():
-            return solved_of(self._description, self._state)
+            return solved_of(self.description, self._state)
 
     @property
     def _backend(self) -> Backend:
@@ -57,12 +58,12 @@ class Stored:
 
     @property
     def _dtype(self) -> str | None:
-        return "float32" if self._description.single_precision else None
+        return "float32" if self.description.single_precision else None
 
     @property
     def _error_dtype(self) -> str | None:
         """Errors stay in float64, unless the caller's JAX could not go on computing with them."""
-        return self._dtype if self._description.origin.narrow else None
+        return self._dtype if self.description.origin.narrow else None
 
     def _computing(self) -> AbstractContextManager[Any]:
         return self._backend.context_for(self._state, self._state.solution.targets.params)
@@ -71,7 +72,7 @@ class Stored:
         """`function` of a few designs at a time, since it may need a matrix for each."""
         backend, solved = self._backend, self._solved
         batch, designs, width = solved.targets.status.shape
-        step = backend.block_values // (self._description.model.size**2 + width)
+        step = backend.block_values // (self.description.terms.size**2 + width)
         if batch * designs <= step or backend.name == "jax":
             return function(solved)
 
@@ -82,17 +83,17 @@ class Stored:
         return backend.join(of_sets, slices(batch, step // designs), 0)
 
     def _of_model(self, function: Callable[..., Array], dtype: str | None = None) -> Array:
-        return self._compute(lambda solved: function(self._description.model, solved), dtype)
+        return self._compute(lambda solved: function(self.description.terms, solved), dtype)
 
     def _compute(self, function: Callable[[Solved], Array], dtype: str | None = None) -> Array:
         with self._computing():
             return self._export(self._in_blocks(function), dtype)
 
-    def _parameters(self, terms: slice | int) -> Array:
+    def _parameters(self, which: slice | int) -> Array:
         backend = self._backend
         with self._computing():
-            values = self._state.solution.targets.params[..., terms]
-            shape = self.shape if terms == 0 else (*self.shape, values.shape[-1])
+            values = self._state.solution.targets.params[..., which]
+            shape = self.shape if which == 0 else (*self.shape, values.shape[-1])
             return self._deliver(backend.xp.reshape(values, shape), self._dtype)
 
     def _export(self, values: Array, dtype: str | None = None) -> Array:
@@ -104,7 +105,7 @@ class Stored:
             return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)
 
     def _deliver(self, values: Array, dtype: str | None) -> Array:
-        origin: Origin = self._description.origin
+        origin: Origin = self.description.origin
         if self._backend.name == "jax":  # such a state may have been through a transformation
             narrow, origin = origin.narrow, origin_of(values)
             origin = origin._replace(narrow=narrow or origin.narrow)
@@ -124,8 +125,8 @@ def _register_pytree(kind: type[Stored]) -> None:
     def flatten(fit: Stored) -> tuple[State, Description]:
         state = fit._state
         if fit._backend.name == "cupy":
-            state = each(Origin("jax").export, state)
-        return state, fit._description
+            state = tree_map(Origin("jax").export, state)
+        return state, fit.description
 
     with _REGISTERING:  # JAX refuses a second registration
         if kind not in _REGISTERED:

@@ -16,12 +16,12 @@ class Table(NamedTuple):
 Block = str | Table
 
 
-class Summary(str):
+class Report(str):
     """Text that shows without quotes at a prompt, and as tables in a notebook."""
 
     _blocks: tuple[Block, ...]
 
-    def __new__(cls, title: str, *blocks: Block) -> "Summary":
+    def __new__(cls, title: str, *blocks: Block) -> "Report":
         summary = super().__new__(cls, "\n\n".join(map(_text, (title, *blocks))))
         summary._blocks = (title, *blocks)
         return summary

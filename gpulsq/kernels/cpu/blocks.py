@@ -4,13 +4,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from ..scalar import row_start
+from ...numerics.packed import row_start
+from ...summary.gram import packed_size
 from .job import TILE_STRIDE
 from .lanes import fused, unwrap, wrap
 from .memory import INT64, cases, emit_prefetch, load
+from .numba_api import cgutils, types
 
 
 def _pairs(left: range, right: range) -> list[tuple[int, int]]:
@@ -35,7 +36,7 @@ COLUMNS, PLACES, BLOCK_FIELDS = 1, 8, 20
 def blocks_of(size: int, targets: int) -> np.ndarray:
     """Blocks that cover the packed sums once. What nobody needs goes to a spare place."""
     columns, gram = size + targets, row_start(size)
-    spare = gram + targets * (size + 1) + 3
+    spare = packed_size(size, targets)
     blocks, covered = [], set()
 
     def place(i: int, j: int) -> int:

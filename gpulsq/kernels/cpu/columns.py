@@ -4,18 +4,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from ...core.data import NOT_A_TIME
-from ...core.doubled import two_sum
+from ...inputs.convert import NOT_A_TIME
+from ...numerics.double_double import two_sum
 from .job import TILE_STRIDE
 from .lanes import (
     FLOATS,
     INTEGERS,
     LANES,
     WORDS,
-    DoubledVector,
+    DoubleDoubleVector,
     Vector,
     high_part,
     unwrap,
@@ -23,6 +22,7 @@ from .lanes import (
     wrap,
 )
 from .memory import INT64, cases, emit_prefetch, load
+from .numba_api import cgutils, types
 
 DTYPES = list(map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "m8"]))
 FLOAT_CODES = 2
@@ -133,13 +133,13 @@ def _decode(builder: ir.IRBuilder, stored: Any, dtype: np.dtype, ticks: Vector) 
     high = Vector(builder, to_float(upper, FLOATS)) * 2.0**32
     low = Vector(builder, builder.uitofp(builder.trunc(stored, WORDS), FLOATS))
     if dtype.kind != "m":
-        return DoubledVector(*two_sum(high, low))
+        return DoubleDoubleVector(*two_sum(high, low))
     missing = builder.icmp_signed("==", stored, INTEGERS([NOT_A_TIME] * LANES))
     low = Vector(builder, builder.select(missing, FLOATS([float("nan")] * LANES), low.value))
-    return DoubledVector(*two_sum(high, low)) / ticks
+    return DoubleDoubleVector(*two_sum(high, low)) / ticks
 
 
 def _minus(value: Any, shift: Vector, extended: bool) -> Any:
-    if isinstance(value, DoubledVector):
+    if isinstance(value, DoubleDoubleVector):
         return value - shift if extended else (value.high - shift) + value.low
-    return DoubledVector(*two_sum(value, -shift)) if extended else value - shift
+    return DoubleDoubleVector(*two_sum(value, -shift)) if extended else value - shift

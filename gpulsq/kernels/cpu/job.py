@@ -1,14 +1,21 @@
-"""The description of a launch that Python hands to a CPU kernel. Addresses are 0 when absent."""
+"""The record in which Python describes a launch to a CPU kernel, and the layout of its scratch.
+
+Each part below becomes a nested record of `JOB`. An array is passed as its address, 0 for None.
+"""
+
+from typing import Any, NamedTuple, TypeAlias, get_type_hints
 
 import numpy as np
 
 from .lanes import LANES
 
+Address: TypeAlias = np.ndarray | None
+
 TILE_ROWS = 64
 TILES_PER_SUM = 16
 TILE_STRIDE = TILE_ROWS + 1  # keeps the columns of a tile out of each other's cache sets
 
-# One array of the data. Strides are in bytes.
+# The description of one array of the data. Strides are in bytes.
 ADDRESS, CODE, TICKS, BATCH_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COLUMNS, PART_FIELDS = range(8)
 
 # A thread's integer scratch: what each lane works on, then the rows of its tile.
@@ -18,33 +25,162 @@ DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP, OUTPUT, BASE, ROW
 INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 
 # The extra columns of a tile, after the terms and the targets.
-IS_USABLE, IS_PRESENT, GIVEN, FEATURES = range(4)
+IS_USABLE, IS_PRESENT, WEIGHT, FEATURES = range(4)
 
-_INTEGERS = (
-    # The data: its arrays (features, then targets, then weights), and how rows count.
-    "parts x_parts complete_parts rows weighted sigma drop tallied",
-    # The fields of `Problems`, and of `Windows`.
-    "start stop order per_set chosen targets width",
-    "head window carry only_failed",
-    # How designs are dealt to lanes: in which order, and cut by targets and by rows.
-    "schedule chunk chunks pieces piece_rows",
-    # The fields of `scalar.Shape`, and the rounding and noise floor of each feature.
-    "features size first degree penalised capped judged parent feature linear links link_start",
-    "rounding noise",
-    # A given basis, or the rows to sample for one.
-    "shift scale sample_rows",
-    # The blocks of the Gram matrix; the array that is prefetched meanwhile, and its steps.
-    "blocks block_count foreseen by_row by_block by_tile",
-    # The stages.
-    "read_rows sum_rows solve_and_store",
-    # A thread's scratch: floats in a value, and where each section starts. The tile is first.
-    "parts_per_value sums_size at_sums at_shift at_scale at_work at_running at_suffix",
-    # The results: packed sums, or the fields of a `Solution`.
-    "sums out_shift factor nobs log_weight has_constant",
-    "params internal out_level residual total status",
-)
-JOB = np.dtype(
-    [(name, "i8") for name in " ".join(_INTEGERS).split()]
-    + [(name, "f8") for name in ("ridge", "min_rows", "error")],
-    align=True,
-)
+
+class DataPart(NamedTuple):
+    parts: Address  # the descriptions of the features' arrays, the targets' and the weights'
+    x_parts: int
+    complete_parts: int  # so many of the first are known to have no gap
+    rows: int
+    weighted: bool
+    is_sigma: bool
+    drop: bool
+    counts_rows: bool  # whether to count rows one by one; if not, the first sum is their number
+
+
+class LayoutPart(NamedTuple):
+    """See `Layout`."""
+
+    start: Address
+    stop: Address
+    order: Address
+    per_set: int
+    chosen: Address
+    targets: Address
+    width: int
+
+
+class WorkPart(NamedTuple):
+    """How designs are dealt to lanes: in which order, and cut by targets and by rows."""
+
+    targets_per_tile: int
+    target_tiles: int
+    schedule: Address = None
+    pieces: int = 0
+    piece_rows: int = 0
+    sample_rows: int = 0  # for the shift, unless one is given
+
+
+class SpecPart(NamedTuple):
+    """See `KernelSpec`."""
+
+    features: int
+    size: int
+    first: int
+    degree: int
+    parent: Address
+    feature: Address
+    linear: Address
+    links: Address
+    link_start: Address
+
+
+class TaskPart(NamedTuple):
+    """See `Task`."""
+
+    penalised: bool
+    allow_wide: bool
+    is_checked: bool
+    rounding: Address
+    noise_floor: Address
+    ridge: float
+    min_rows: float
+    error: float
+
+
+class ScalingPart(NamedTuple):
+    """A row for each design: the features, the targets, then the root weight."""
+
+    shift: Address
+    scale: Address
+
+
+class WindowsPart(NamedTuple):
+    """See `WindowRuns`."""
+
+    length: int
+    head: Address
+    carry: Address
+    outputs: Address  # where each window's answer goes, or -1; None for its own number
+
+
+class BlocksPart(NamedTuple):
+    """The blocks of the Gram matrix; the array that is prefetched meanwhile, or -1; its steps."""
+
+    table: Address
+    number: int
+    prefetched: int = -1
+    by_row: int = 0
+    by_block: int = 0
+    by_tile: int = 0
+
+
+class RoutinesPart(NamedTuple):
+    """The addresses of the compiled routines."""
+
+    read_rows: int
+    sum_rows: int
+    solve_and_store: int
+
+
+class ScratchPart(NamedTuple):
+    """The sizes of a value and of the sums, then where each section starts. The tile is first."""
+
+    floats_per_value: int
+    sums_size: int
+    sums: int
+    shift: int
+    scale: int
+    work: int
+    running: int
+    suffixes: int
+
+
+class OutputPart(NamedTuple):
+    """Packed sums, or the fields of a `Solution`."""
+
+    sums: Address = None
+    shift: Address = None
+    factor: Address = None
+    nobs: Address = None
+    log_weight: Address = None
+    has_constant: Address = None
+    params: Address = None
+    internal: Address = None
+    y_shift: Address = None
+    residual: Address = None
+    total: Address = None
+    status: Address = None
+
+
+PARTS = {
+    "data": DataPart,
+    "layout": LayoutPart,
+    "work": WorkPart,
+    "spec": SpecPart,
+    "task": TaskPart,
+    "scaling": ScalingPart,
+    "windows": WindowsPart,
+    "blocks": BlocksPart,
+    "routines": RoutinesPart,
+    "scratch": ScratchPart,
+    "out": OutputPart,
+}
+
+
+def _dtype_of(part: Any) -> np.dtype:
+    codes = {float: "f8", bool: "?"}
+    fields = [(name, codes.get(kind, "i8")) for name, kind in get_type_hints(part).items()]
+    return np.dtype(fields, align=True)
+
+
+JOB = np.dtype([(name, _dtype_of(part)) for name, part in PARTS.items()], align=True)
+
+
+def record_of(**parts: tuple[Any, ...]) -> np.ndarray:
+    """The arrays in `parts` must be contiguous, and must outlive the record."""
+    job = np.zeros(1, JOB)
+    for name, part in parts.items():
+        job[name] = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v or 0 for v in part)
+    return job

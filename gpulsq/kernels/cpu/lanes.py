@@ -10,13 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.imputils import lower_builtin, lower_cast
-from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, models, register_model, type_callable
 
-from ...core.doubled import Doubled
-from ..scalar import where
+from ...numerics.double_double import DoubleDouble
+from ...numerics.scalar import where
+from .numba_api import Conversion, cgutils, lower_builtin, lower_cast, types
 
 LANES = 4
 FLOATS = ir.VectorType(ir.DoubleType(), LANES)
@@ -86,7 +84,7 @@ class Vector:
         return Vector(self.builder, self.builder.call(function, [v.value for v in (self, *others)]))
 
 
-class DoubledVector(Doubled):
+class DoubleDoubleVector(DoubleDouble):
     @staticmethod
     def two_product(a: Any, b: Any) -> tuple[Vector, Vector]:
         product = a * b
@@ -106,7 +104,7 @@ def unwrap(builder: ir.IRBuilder, value: Any) -> Any:
     builder.function.attributes.add("optsize")
     if value.type == FLOATS:
         return Vector(builder, value)
-    return DoubledVector(*(Vector(builder, builder.extract_value(value, i)) for i in range(2)))
+    return DoubleDoubleVector(*(Vector(builder, builder.extract_value(value, i)) for i in range(2)))
 
 
 def wrap(builder: ir.IRBuilder, kind: Lanes, number: Any) -> Any:
@@ -118,7 +116,7 @@ def wrap(builder: ir.IRBuilder, kind: Lanes, number: Any) -> Any:
 
 
 def high_part(number: Any) -> Vector:
-    return number.high if isinstance(number, Doubled) else number
+    return number.high if isinstance(number, DoubleDouble) else number
 
 
 @lower_cast(types.Number, Lanes)
@@ -168,12 +166,14 @@ def fused(a: Any, b: Any, c: Any) -> Any:
     if isinstance(a, Vector):
         return a.call("fmuladd", b, c)
     product, error = a.two_product(a.high, b.high)
-    return c + DoubledVector(product, a.high.call("fma", b.low, a.low.call("fma", b.high, error)))
+    return c + DoubleDoubleVector(
+        product, a.high.call("fma", b.low, a.low.call("fma", b.high, error))
+    )
 
 
 def _sqrt(value: Any) -> Any:
     root = high_part(value).call("sqrt")
-    return value.refine_root(root) if isinstance(value, Doubled) else root
+    return value.refine_root(root) if isinstance(value, DoubleDouble) else root
 
 
 def _split(value: Any) -> tuple[Vector, Vector]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from .lanes import LANES, Lanes, high_part, unwrap
+from .numba_api import cgutils, types
 
 INT64 = ir.IntType(64)
 
@@ -51,7 +51,7 @@ def advance(context: Any, pointer: Any, count: Any) -> Any:
 def call(
     context: Any, address: Any, job: Any, lanes: Any, memory: Any, first: Any, count: Any
 ) -> Any:
-    """Call a stage. Stages are compiled once each, and not again into every caller."""
+    """Call a routine by its address. Each is compiled once, and not again into every caller."""
     signature = types.int64(types.int64, job, lanes, memory, types.int64, types.int64)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

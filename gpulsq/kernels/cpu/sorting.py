@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...libraries.threads import in_parallel, thread_count
-from .kernels import kernel
+from .numba_api import kernel
 
 
 def counting_sort(codes: np.ndarray, low: int, span: int) -> tuple[np.ndarray, np.ndarray]:

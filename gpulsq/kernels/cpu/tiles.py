@@ -1,17 +1,15 @@
 """Walking the data: a tile holds up to 64 rows of each lane's problem, by column, in cache."""
 
 from inspect import isfunction
-from math import log
 from typing import Any
 
-from numba.extending import register_jitable
-
-from ...core import estimate
-from ...core.estimate import is_finite
-from ...core.rows import LOG_WEIGHT, PRESENT, USABLE
+from ...numerics import scalar as primitives
+from ...numerics.packed import row_start
+from ...numerics.scalar import where
+from ...solution import accept
+from ...summary import weights
+from ...summary.weights import weigh_row
 from .. import scalar
-from ..scalar import Shape, expand_terms, root_of, where
-from .blocks import BLOCK_FIELDS, add_block
 from .columns import (
     ADJACENT,
     FIRST_VARIANT,
@@ -33,7 +31,6 @@ from .job import (
     DESIGN,
     FEATURES,
     FIRST_TARGET,
-    GIVEN,
     IS_PRESENT,
     IS_USABLE,
     LENGTH,
@@ -45,53 +42,43 @@ from .job import (
     STEP,
     TARGET,
     TICKS,
-    TILE_ROWS,
     TILE_STRIDE,
-    TILES_PER_SUM,
+    WEIGHT,
 )
-from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
-from .memory import advance, call, floats_at, integers_at
+from .lanes import LANES, any_lane
+from .memory import advance, floats_at, integers_at
+from .numba_api import compiled
 
-OPTIONS = {"error_model": "numpy", "no_rewrites": True, "_nrt": False}
-compiled = register_jitable(no_cfunc_wrapper=True, **OPTIONS)
-
-for _module in (estimate, scalar):
+for _module in (primitives, weights, accept, scalar):
     for _function in list(vars(_module).values()):
         defined_here = isfunction(_function) and _function.__module__ == _module.__name__
         if defined_here and _function is not where:
             compiled(_function)
-
-
-@compiled
-def shape_in(job: Any) -> Shape:
-    return Shape(
-        job.features, job.size, job.first, job.degree,
-        job.penalised != 0, job.capped != 0, job.judged != 0, job.noise != 0,
-        integers_at(job.parent), integers_at(job.feature), integers_at(job.linear),
-        integers_at(job.links), integers_at(job.link_start), job.parts_per_value == 2,
-    )  # fmt: skip
+compiled(row_start)
 
 
 @compiled
 def locate(job: Any, lanes: Any, lane: int, item: int) -> None:
-    """Point a lane at one design and one chunk of its targets."""
-    design, chunk = item, 0
-    if job.chunks > 1:
-        design, chunk = item // job.chunks, item % job.chunks
-    if job.schedule:
-        design = integers_at(job.schedule)[design]
-    chosen, target = integers_at(job.chosen)[design] if job.chosen else design, 0
-    if job.per_set > 1:
-        chosen, target = chosen // job.per_set, chosen % job.per_set
+    """Point a lane at one design and one tile of its targets."""
+    design, tile_number = item, 0
+    if job.work.target_tiles > 1:
+        design, tile_number = item // job.work.target_tiles, item % job.work.target_tiles
+    if job.work.schedule:
+        design = integers_at(job.work.schedule)[design]
+    chosen, target = integers_at(job.layout.chosen)[design] if job.layout.chosen else design, 0
+    if job.layout.per_set > 1:
+        chosen, target = chosen // job.layout.per_set, chosen % job.layout.per_set
     lanes[DESIGN + lane], lanes[SET + lane], lanes[TARGET + lane] = design, chosen, target
-    # The last chunk overlaps the one before it, so that all have the same width.
-    lanes[FIRST_TARGET + lane] = min(chunk * job.chunk, job.width - job.chunk)
-    lanes[BATCH + lane], lanes[START + lane], lanes[LENGTH + lane] = chosen, 0, job.rows
+    # The last tile overlaps the one before it, so that all have the same width.
+    lanes[FIRST_TARGET + lane] = min(
+        tile_number * job.work.targets_per_tile, job.layout.width - job.work.targets_per_tile
+    )
+    lanes[BATCH + lane], lanes[START + lane], lanes[LENGTH + lane] = chosen, 0, job.data.rows
     lanes[STEP + lane] = 1
-    if job.start:
-        start = integers_at(job.start)[chosen]
+    if job.layout.start:
+        start = integers_at(job.layout.start)[chosen]
         lanes[BATCH + lane], lanes[START + lane] = 0, start
-        lanes[LENGTH + lane] = integers_at(job.stop)[chosen] - start
+        lanes[LENGTH + lane] = integers_at(job.layout.stop)[chosen] - start
 
 
 @compiled
@@ -103,13 +90,13 @@ def longest(lanes: Any) -> int:
 
 
 def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
-    """Stage: read rows `first` onward of each lane, shifted. Returns whether the constant column,
+    """Routine: read rows `first` onward of each lane, shifted. Returns whether the constant column,
     which holds the root weights, may differ from 1.
 
     A lane has LENGTH rows, STEP apart from START. Past them it repeats its first row.
     """
     step, full = lanes[STEP], True
-    indexed = job.order != 0
+    indexed = job.layout.order != 0
     for lane in range(LANES):
         full &= first + count <= lanes[LENGTH + lane]
         indexed |= lanes[STEP + lane] != step
@@ -119,26 +106,26 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
     if indexed:
         list_rows(job, lanes, memory, first, count)
 
-    shift, features, position = advance(memory, job.at_shift), feature_columns(job, memory), 0
-    extra = advance(memory, (job.size + job.chunk) * TILE_STRIDE)
-    dropped, mark = False, -1.0 if job.tallied else 0.0
-    for index in range(job.x_parts + 1 + job.weighted):
-        part = advance(integers_at(job.parts), index * PART_FIELDS)
+    shift, features, position = advance(memory, job.scratch.shift), feature_columns(job, memory), 0
+    extra = advance(memory, (job.spec.size + job.work.targets_per_tile) * TILE_STRIDE)
+    dropped, mark = False, -1.0 if job.data.counts_rows else 0.0
+    for index in range(job.data.x_parts + 1 + job.data.weighted):
+        part = advance(integers_at(job.data.parts), index * PART_FIELDS)
         out, columns = advance(features, position * TILE_STRIDE), part[COLUMNS]
-        if index == job.x_parts:
-            out, columns = advance(memory, job.size * TILE_STRIDE), job.chunk
-        elif index > job.x_parts:
-            out, columns = advance(extra, GIVEN * TILE_STRIDE), 1
+        if index == job.data.x_parts:
+            out, columns = advance(memory, job.spec.size * TILE_STRIDE), job.work.targets_per_tile
+        elif index > job.data.x_parts:
+            out, columns = advance(extra, WEIGHT * TILE_STRIDE), 1
         read_part(
             job, lanes, part, index, out, columns, advance(shift, position), first, count, indexed
         )
         position += columns
-        if job.drop and job.complete_parts <= index <= job.x_parts:
+        if job.data.drop and job.data.complete_parts <= index <= job.data.x_parts:
             for column in range(columns):
                 dropped |= drop_gaps(advance(out, column * TILE_STRIDE), memory, count, mark)
-    if job.tallied:
+    if job.data.counts_rows:
         weigh_rows(job, memory, extra, count)
-    return job.tallied or dropped or not full
+    return job.data.counts_rows or dropped or not full
 
 
 @compiled
@@ -155,8 +142,8 @@ def read_part(
     indexed: bool,
 ) -> None:
     """Read the columns of one array of the data, by the quickest loop that its layout allows."""
-    by_target, across = index >= job.x_parts, part[COLUMN_STRIDE]
-    picked = index == job.x_parts and job.targets != 0
+    by_target, across = index >= job.data.x_parts, part[COLUMN_STRIDE]
+    picked = index == job.data.x_parts and job.layout.targets != 0
     stride = part[ROW_STRIDE] if indexed else part[ROW_STRIDE] * lanes[STEP]
     item = 8 >> part[CODE] if part[CODE] < FLOAT_CODES else -1
     column, single = 0, STRIDED
@@ -169,7 +156,7 @@ def read_part(
                     base += lanes[START + lane] * part[ROW_STRIDE] + first * stride
                 target = lanes[TARGET + lane] + lanes[FIRST_TARGET + lane]
                 if picked:
-                    target = integers_at(job.targets)[target + column] - column
+                    target = integers_at(job.layout.targets)[target + column] - column
                 lanes[BASE + lane] = base + target * across if by_target else base
                 adjacent &= lanes[BASE + lane] == lanes[BASE] + lane * item
                 shared &= lanes[BASE + lane] == lanes[BASE]
@@ -179,9 +166,9 @@ def read_part(
 
         # The next rows, for the arrays that `sum_rows` does not prefetch.
         ahead, step = lanes[BASE] + column * across, 0
-        if index != job.foreseen and job.pieces > 1:
+        if index != job.blocks.prefetched and job.work.pieces > 1:
             ahead, step = ahead + count * stride, stride
-        elif index != job.foreseen and not job.order:
+        elif index != job.blocks.prefetched and not job.layout.order:
             ahead, step = ahead + LANES * (lanes[BASE + 1] - lanes[BASE]), LANES * part[ROW_STRIDE]
         read_column(
             advance(out, column * TILE_STRIDE), count, advance(lanes, BASE), column * across,
@@ -209,7 +196,7 @@ def drop_gaps(column: Any, constant: Any, count: int, mark: float) -> bool:
 @compiled
 def list_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None:
     """Write down each lane's rows, and zero the constant column past its last."""
-    inside, spacing = floats_at(memory), LANES * job.parts_per_value
+    inside, spacing = floats_at(memory), LANES * job.scratch.floats_per_value
     for lane in range(LANES):
         start, stride = lanes[START + lane], lanes[STEP + lane]
         rows, listed = max(min(lanes[LENGTH + lane] - first, count), 0), advance(lanes, ROWS + lane)
@@ -217,28 +204,24 @@ def list_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
             listed[row * LANES] = start + (first + row) * stride
         for row in range(rows, count):
             listed[row * LANES], inside[row * spacing + lane] = start, 0.0
-    if job.order:
+    if job.layout.order:
         for at in range(ROWS, ROWS + count * LANES):
-            lanes[at] = integers_at(job.order)[lanes[at]]
+            lanes[at] = integers_at(job.layout.order)[lanes[at]]
 
 
 @compiled
 def weigh_rows(job: Any, memory: Any, extra: Any, count: int) -> None:
-    """Tally each row, and turn the constant column into root weights.
+    """Note what each row counts for, and turn the constant column into root weights.
 
     It holds 1 for a complete row, -1 for one with a gap, and 0 for padding.
     """
-    weighted, drop, sigma = job.weighted != 0, job.drop != 0, job.sigma != 0
+    weighted, drop, is_sigma = job.data.weighted, job.data.drop, job.data.is_sigma
     for row in range(count):
         present = abs(memory[row])
         root = usable = where(memory[row] > 0.0, present, 0.0)
         if weighted:
-            given = extra[GIVEN * TILE_STRIDE + row]
-            present = where(given != 0.0, present, 0.0)
-            if drop:
-                root, given = where(given == given, root, 0.0), where(given == given, given, 1.0)
-            root = root * root_of(given, sigma)
-            usable = where(root > 0.0, usable, 0.0)
+            weight = extra[WEIGHT * TILE_STRIDE + row]
+            root, usable, present, _ = weigh_row(present, root, weight, is_sigma, drop)
         memory[row] = root
         extra[IS_USABLE * TILE_STRIDE + row] = usable
         extra[IS_PRESENT * TILE_STRIDE + row] = present
@@ -247,137 +230,16 @@ def weigh_rows(job: Any, memory: Any, extra: Any, count: int) -> None:
 @compiled
 def value_column(job: Any, memory: Any, features: Any, index: int) -> Any:
     """The features and then the targets, in the order of their shifts."""
-    if index < job.features:
+    if index < job.spec.features:
         return advance(features, index * TILE_STRIDE)
-    return advance(memory, (job.size + index - job.features) * TILE_STRIDE)
+    return advance(memory, (job.spec.size + index - job.spec.features) * TILE_STRIDE)
 
 
 @compiled
 def feature_columns(job: Any, memory: Any) -> Any:
     """At degree 1 the features are read straight into the columns of their terms."""
     return advance(
-        memory, (1 if job.degree == 1 else job.size + job.chunk + FEATURES) * TILE_STRIDE
+        memory,
+        (1 if job.spec.degree == 1 else job.spec.size + job.work.targets_per_tile + FEATURES)
+        * TILE_STRIDE,
     )
-
-
-@compiled
-def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None:
-    """Terms and targets, times the root weights."""
-    masked = call(job.read_rows, job, lanes, memory, first, count) != 0
-    features, values = feature_columns(job, memory), job.features + job.chunk
-    shift, scale = advance(memory, job.at_shift), advance(memory, job.at_scale)
-    if job.scale:
-        for index in range(values):
-            column = value_column(job, memory, features, index)
-            for row in range(count):  # a deleted row may hold anything finite
-                column[row] = where(
-                    memory[row] == 0.0, column[row] * 0.0, column[row] * scale[index]
-                )
-        for row in range(count):
-            memory[row] *= scale[values]
-        shift = advance(scale, values + 1)
-    if masked or job.degree > 1 or job.scale:
-        expand_terms(shape_in(job), memory, features, shift, TILE_STRIDE, count)
-    if masked or job.scale:
-        for target in range(job.chunk):
-            column = advance(memory, (job.size + target) * TILE_STRIDE)
-            for row in range(count):
-                column[row] *= memory[row]
-
-
-@compiled
-def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
-    """Shift by the weighted mean of a few spread-out rows; move on while none is usable."""
-    values, shift = job.features + job.chunk, advance(memory, job.at_shift)
-    sums, features = advance(memory, job.at_sums), feature_columns(job, memory)
-    start, length = advance(lanes, START), advance(lanes, LENGTH)
-    whole = integers_at(advance(memory, job.at_work))
-    count, phases = min(job.sample_rows, longest(lanes)), 0
-    for index in range(values + 1):
-        shift[index] = sums[index] = 0.0
-    for lane in range(LANES):
-        whole[lane], whole[LANES + lane] = start[lane], length[lane]
-        lanes[STEP + lane] = (length[lane] + count - 1) // count
-        phases = max(phases, lanes[STEP + lane])
-    mass = sums[0]
-    for phase in range(phases):
-        for lane in range(LANES):
-            step, skipped = lanes[STEP + lane], min(phase, whole[LANES + lane] - 1)
-            start[lane] = whole[lane] + skipped
-            length[lane] = (whole[LANES + lane] - skipped + step - 1) // step
-        call(job.read_rows, job, lanes, memory, 0, count)
-        waiting = mass == 0.0
-        for row in range(count):
-            memory[row] = where(waiting, memory[row] * memory[row], 0.0)
-            mass = mass + memory[row]
-        for index in range(values):
-            column, total = value_column(job, memory, features, index), sums[index]
-            for row in range(count):
-                total = multiply_add(column[row], memory[row], total)
-            sums[index] = total
-        if not any_lane(mass == 0.0):
-            break
-    for index in range(values):
-        if job.first == 0 or (index < job.features and job.degree > 1):
-            mean = rounded(sums[index] / mass)  # a NaN shift would make every row look missing
-            shift[index] = where(is_finite(mean), mean, 0.0)
-    for lane in range(LANES):
-        start[lane], length[lane], lanes[STEP + lane] = whole[lane], whole[LANES + lane], 1
-
-
-@compiled
-def tally_rows(job: Any, tile: Any, count: int, before: Any, after: Any) -> None:
-    """Add some weighed rows to a tally."""
-    extra = advance(tile, (job.size + job.chunk) * TILE_STRIDE)
-    usable = present = twos = rounded(before[USABLE] * 0.0)
-    for row in range(count):
-        usable = usable + extra[IS_USABLE * TILE_STRIDE + row]
-        present = present + extra[IS_PRESENT * TILE_STRIDE + row]
-    after[USABLE], after[PRESENT] = before[USABLE] + usable, before[PRESENT] + present
-    after[LOG_WEIGHT] = before[LOG_WEIGHT]
-    if job.weighted:
-        product = twos + 1.0  # of mantissas, so that one logarithm serves all the rows
-        for row in range(count):
-            root = where(tile[row] > 0.0, tile[row], 1.0)
-            product, twos = product * mantissa(root), twos + exponent(root)
-        if job.scale:
-            twos = twos - usable * exponent(advance(tile, job.at_scale)[job.features + job.chunk])
-        after[LOG_WEIGHT] += (log(product) + twos * log(2.0)) * 2.0
-
-
-def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
-    """Stage: the packed sums of up to `rows` rows of each lane.
-
-    `ahead` is the address of the data that will be read next, which is prefetched meanwhile.
-    """
-    sums = advance(memory, job.at_sums)
-    tally = advance(sums, job.sums_size - 3)
-    for index in range(job.sums_size):
-        sums[index] = 0.0
-    for first in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - first)
-        fill_tile(job, lanes, memory, first, count)
-        if job.tallied:
-            tally_rows(job, memory, count, tally, tally)
-        for block in range(job.block_count):
-            fields = advance(integers_at(job.blocks), block * BLOCK_FIELDS)
-            add_block(memory, fields, count, sums, ahead + block * job.by_block, job.by_row)
-        ahead += job.by_tile
-        if (
-            first // TILE_ROWS + 1
-        ) % TILES_PER_SUM == 0 or TILES_PER_SUM * TILE_ROWS < rows <= first + count:
-            # A second level keeps every sequential sum short.
-            earlier, last = advance(memory, job.at_running), first + count == rows
-            for index in range(job.sums_size):
-                total = (
-                    sums[index] + earlier[index]
-                    if first >= TILES_PER_SUM * TILE_ROWS
-                    else sums[index]
-                )
-                earlier[index] = total
-                sums[index] = total if last else total * 0.0
-    if not job.tallied:  # every root weight is 0 or 1, so the first sum counts the rows
-        tally[USABLE] = sums[0]
-        for lane in range(LANES):
-            floats_at(advance(tally, PRESENT))[lane] = lanes[LENGTH + lane]
-    return 0

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from ..sources import digest
+from ..cache_key import digest
 
 
 class Toolkit(NamedTuple):
@@ -33,7 +33,7 @@ class Toolkit(NamedTuple):
     math: Any
 
 
-class Source(NamedTuple):
+class KernelSource(NamedTuple):
     """What a factory returns. `parameters` are dtype names, with a "*" after those of pointers."""
 
     body: Callable[..., None]
@@ -48,7 +48,7 @@ class Compiled(NamedTuple):
 
 # Called as factory(toolkit, *specialisation). The compiler arrives as an argument so that the
 # factory's module can be imported without it.
-Factory = Callable[..., Source]
+Factory = Callable[..., KernelSource]
 Specialisation = tuple[Hashable, ...]
 Capability = tuple[int, int]
 
@@ -186,7 +186,7 @@ def _environment() -> tuple[str, ...]:
     for name in _TOOLCHAIN:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
-    return (*versions, digest("kernels/cuda/*.py"))
+    return (*versions, digest(*Path(__file__).parent.glob("*.py")))
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

@@ -6,7 +6,7 @@ stores its part of the packed triangle.
 
 from typing import Any
 
-from ..scalar import row_start
+from ...numerics.packed import row_start
 from .pieces import Piece
 from .trace import WARP, Program, integer, smaller, split, sqrt
 

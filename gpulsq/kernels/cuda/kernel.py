@@ -31,11 +31,13 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         @functools.wraps(function)
-        def factory(toolkit: compiler.Toolkit, block: int, *signatures: Any) -> compiler.Source:
+        def factory(
+            toolkit: compiler.Toolkit, block: int, *signatures: Any
+        ) -> compiler.KernelSource:
             program, types = Program(toolkit), list[str]()
             function(program, *(_placeholder(program, each, types) for each in signatures))
             names = [f"p{index}" for index in range(len(types))]
-            return compiler.Source(program.function(function.__name__, names), types, block)
+            return compiler.KernelSource(program.function(function.__name__, names), types, block)
 
         self.factory = factory
 

@@ -8,28 +8,37 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ...core import estimate
-from ...core.data import Data
-from ...core.design import Basis
-from ...core.doubled import Doubled
-from ...core.model import Model
-from ...core.numbers import Number, concat, power_of_two, reshape, slices, take
-from ...core.problems import Problems
-from ...core.solution import Solution, Task
-from ...core.summary import Sums, unpack_sums
-from ...core.windows import Windows
+from ...inputs.data import Data
+from ...inputs.layout import Layout
 from ...libraries import Array
 from ...libraries.cupy import CUPY
-from ..protocol import empty_solution
-from ..scalar import Shape, row_start, shape_of
+from ...numerics.double_double import DoubleDouble
+from ...numerics.indexing import slices
+from ...numerics.packed import unpacked
+from ...numerics.powers_of_two import power_of_two
+from ...numerics.trees import concat, take
+from ...solution.accept import EXTENDED_ERROR, sum_error
+from ...solution.records import Solution
+from ...solution.task import Task
+from ...summary.gram import Sums, packed_size, unpack_sums
+from ...terms.protocol import Terms
+from ...terms.scaling import Scaling
+from ..protocol import (
+    MAX_SAMPLE_ROWS,
+    WindowRuns,
+    empty_solution,
+    join_targets_of_sums,
+    sample_rows,
+)
+from ..scalar import KernelSpec, spec_for_terms, spec_of
 from . import compiler, loading, plan, pvalues, registers, tiles
 from .grams import ScalarGram
 from .kernel import Fixed, fixed_if_one
 from .pieces import Pieces, add_pieces
-from .reading import Shifts, Source
+from .reading import DeviceLayout, Shifts
 from .scores import Scoring
-from .shift import MAX_SAMPLE, find_shifts, sample_rows
-from .solve import MAX_EXTENDED_SIZE, Terms, lanes_for, packed_size, room_for, solve_sums
+from .shift import Sampling, find_shifts
+from .solve import MAX_EXTENDED_SIZE, SolveOptions, lanes_for, room_for, solve_in_teams
 from .trace import WARP
 
 BLOCK = 128
@@ -38,89 +47,91 @@ FAN_IN = 32  # up to so many pieces are added in one step, and more in two
 
 
 class CudaKernels:
-    judges_last_digits = True
-    scans_extended = False
-
-    def refusal(self, model: Model) -> str | None:
+    def refusal(self, terms: Terms, device: Any) -> str | None:
         if not compiler.is_installed():
             return (
                 'the kernel compiler is missing; run `pip install ".[cuda13]"` in the gpulsq '
                 "checkout (cuda12 for a CUDA 12 driver)"
             )
-        if plan.current_card().capability < 75:
+        if plan.card_at(device).capability < 75:
             return "they need a card of compute capability 7.5 or later"
-        if model.size > plan.MAX_TERMS + 1:
+        if terms.size > plan.MAX_TERMS + 1:
             return f"on a GPU they take at most {plan.MAX_TERMS} terms"
         return None
 
-    def longest_sum(self, model: Model) -> int:
+    def longest_sum(self, terms: Terms) -> int:
         """The matrix instruction adds four rows of a piece at a time."""
-        by_rows = model.size > plan.REGISTER_TERMS and not plan.current_card().has_matrix
+        by_rows = terms.size > plan.REGISTER_TERMS and not plan.card_at().has_matrix
         return plan.TILE_ROWS if by_rows else plan.LANE_ROWS
 
-    def is_loaded(self, data: Data) -> bool:
-        return loading.is_loaded(data)
+    def holds(self, data: Data) -> bool:
+        return loading.holds(data)
 
     def load(self, data: Data) -> Data:
         return loading.load(data)
 
-    def sums(self, model: Model, problems: Problems, basis: Basis, extended: bool) -> Sums | None:
-        card = plan.current_card()
-        if not plan.suits_kernels(card, model, problems):
+    def sums(self, terms: Terms, layout: Layout, scaling: Scaling, extended: bool) -> Sums | None:
+        card = plan.card_at()
+        if not plan.suits_kernels(card, terms, layout):
             return None
-        chosen, parts = plan.plan_for(card, model, problems, extended), []
-        for cut in _rounds(model, problems, extended):
-            source = loading.source_of(problems.select(cut))
-            shifts = loading.shifts_of(take(basis, cut))
-            packed = _packed_sums(model, chosen, source, shifts, extended)
-            parts.append(Doubled(packed[..., 0], packed[..., 1]) if extended else packed)
-        return unpack_sums(model, _by_design(model, concat(parts), problems.width))
+        chosen, parts = plan.plan_for(card, terms, layout, extended), []
+        for cut in _launch_cuts(terms, layout, extended):
+            on_device = loading.device_layout(layout.select(cut))
+            shifts = loading.shifts_of(take(scaling, cut))
+            packed = _packed_sums(terms, chosen, on_device, shifts, extended)
+            parts.append(DoubleDouble(packed[..., 0], packed[..., 1]) if extended else packed)
+        return unpack_sums(terms, join_targets_of_sums(terms, concat(parts), layout.width, 1))
 
-    def fusable_rows(self, model: Model, problems: Problems, extended: bool) -> int:
-        too_large = extended and model.size > MAX_EXTENDED_SIZE
-        if too_large or not plan.suits_kernels(plan.current_card(), model, problems):
+    def fusable_rows(self, task: Task, layout: Layout, extended: bool) -> int:
+        terms = task.terms
+        too_large = extended and terms.size > MAX_EXTENDED_SIZE
+        if too_large or not plan.suits_kernels(plan.card_at(), terms, layout):
             return 0
-        return plan.evenly_long(model, problems)
+        return plan.evenly_long(terms, layout)
 
-    def fit(self, task: Task, problems: Problems, extended: bool) -> Solution:
-        model = task.model
-        solution = empty_solution(cupy.empty, cupy.empty, model, problems.count, problems.width)
-        chosen = plan.plan_for(plan.current_card(), model, problems, extended)
-        terms = _terms(task, problems, problems.longest, extended)
-        if chosen.layout == "registers" and chosen.pieces == 1 and not extended:
-            source = loading.source_of(problems)
+    def fit(self, task: Task, layout: Layout, extended: bool) -> Solution:
+        terms = task.terms
+        solution = empty_solution(cupy.empty, cupy.empty, terms, layout.count, layout.width)
+        chosen = plan.plan_for(plan.card_at(), terms, layout, extended)
+        options = _solve_options(task, layout, layout.longest, extended)
+        if chosen.arrangement == "registers" and chosen.pieces == 1 and not extended:
+            on_device = loading.device_layout(layout)
+            rows = max(sample_rows(terms, layout.data), chosen.lanes)
+            sampling = Sampling(Fixed(rows), terms.is_shifted, terms.intercept)
             registers.fit_in_registers(
-                source.units * chosen.lanes, BLOCK,
-                Fixed(shape_of(task)), Fixed(chosen.lanes), source, terms, solution,
+                on_device.units * chosen.lanes, BLOCK,
+                Fixed(spec_of(task)), Fixed(chosen.lanes), sampling, on_device, options, solution,
             )  # fmt: skip
             return solution
-        for cut in _rounds(model, problems, extended):
-            some = problems.select(cut)
-            out = solution if some is problems else take(solution, cut)
-            _fit_in_steps(task, terms, chosen, some, out, extended)
+        for cut in _launch_cuts(terms, layout, extended):
+            some = layout.select(cut)
+            out = solution if some is layout else take(solution, cut)
+            _fit_in_steps(task, options, chosen, some, out, extended)
         return solution
 
     def robust_meat(
-        self, model: Model, problems: Problems, solution: Solution, leverage_power: float
+        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float
     ) -> Array | None:
-        if problems.longest > plan.evenly_long(model, problems):
+        if layout.longest > plan.evenly_long(terms, layout):
             return None
-        card = plan.current_card()
-        chosen = plan.plan_for_warps(card, "matrix tile" if card.has_matrix else "tile", problems)
+        card = plan.card_at()
+        chosen = plan.plan_for_warps(card, "matrix tile" if card.has_matrix else "tile", layout)
 
         def of_designs(cut: slice) -> Array:
-            (designs, targets), some = take(solution, cut), problems.select(cut)
+            (designs, targets), some = take(solution, cut), layout.select(cut)
             ones = cupy.ones(some.count * some.width)
-            basis = (designs.shift, targets.level, power_of_two(-designs.exponent), ones, ones)
+            scaling = (designs.shift, targets.y_shift, power_of_two(-designs.exponent), ones, ones)
             arrays = (designs.factor, designs.dependent, targets.internal, targets.residual)
             scoring = Scoring(Fixed(leverage_power), *map(cupy.ascontiguousarray, arrays))
-            shifts = Shifts(*map(cupy.ascontiguousarray, basis))
-            packed = _packed_sums(model, chosen, loading.source_of(some), shifts, False, scoring)
-            return take(packed.reshape(some.count, some.width, -1), model.packed_position, -1)
+            shifts = Shifts(*map(cupy.ascontiguousarray, scaling))
+            packed = _packed_sums(
+                terms, chosen, loading.device_layout(some), shifts, False, scoring
+            )
+            return unpacked(packed.reshape(some.count, some.width, -1), terms.size)
 
         # The square is twice the triangle, and both are held at once.
-        step = SCRATCH_VALUES // (3 * problems.width * packed_size(model.size))
-        return CUPY.join(of_designs, slices(problems.count, step), 0)
+        step = SCRATCH_VALUES // (3 * layout.width * packed_size(terms.size))
+        return CUPY.join(of_designs, slices(layout.count, step), 0)
 
     def t_tails(self, statistic: Array, dof: Array | None) -> Array:
         """`Backend.t_tails`, with one `dof` for all the entries on the last axis."""
@@ -130,57 +141,68 @@ class CudaKernels:
         pvalues.t_tails(out.size, BLOCK, statistic, dof, out.shape[-1], out.size, out)
         return out
 
-    def direct_window(self, model: Model) -> int:
-        return plan.direct_window(plan.current_card())
+    def direct_window(self, terms: Terms) -> int:
+        return plan.direct_window(plan.card_at())
 
-    def run_length(self, model: Model) -> int | None:
-        return plan.run_length(plan.current_card(), model)
+    def run_length(self, terms: Terms, extended: bool = False) -> int | None:
+        return None if extended else plan.run_length(plan.card_at(), terms)
 
-    def fit_windows(self, task: Task, windows: Windows, failed: Solution | None) -> Solution:
-        assert failed is None
-        runs, source = windows.runs, loading.source_of(windows.runs)
-        outputs = source.rows * runs.designs_per_set
-        solution = empty_solution(cupy.empty, cupy.empty, task.model, outputs, 1)
-        carry = None if windows.carry is None else cupy.ascontiguousarray(windows.carry)
-        head = CUPY.from_host(windows.head)
+    def fit_windows(
+        self, task: Task, runs: WindowRuns, chosen: np.ndarray | None, extended: bool
+    ) -> Solution:
+        assert chosen is None and not extended
+        layout, on_device = runs.layout, loading.device_layout(runs.layout)
+        outputs = on_device.rows * layout.designs_per_set
+        solution = empty_solution(cupy.empty, cupy.empty, task.terms, outputs, 1)
+        device_runs = registers.DeviceRuns(
+            window=int(runs.window),
+            longest=layout.longest,
+            head=CUPY.from_host(runs.head),
+            carry=None if runs.carry is None else cupy.ascontiguousarray(runs.carry),
+        )
         registers.fit_windows(
-            source.units * runs.longest, BLOCK,
-            Fixed(shape_of(task)), source, loading.shifts_of(windows.basis),
-            registers.Runs(int(windows.window), runs.longest, head, carry),
-            _terms(task, runs, windows.window, False), solution,
+            on_device.units * layout.longest, BLOCK,
+            Fixed(spec_of(task)), on_device, loading.shifts_of(runs.scaling), device_runs,
+            _solve_options(task, layout, runs.window, extended), solution,
         )  # fmt: skip
         return solution
 
 
 def _fit_in_steps(
-    task: Task, terms: Terms, chosen: plan.Plan, problems: Problems, out: Solution, extended: bool
+    task: Task,
+    options: SolveOptions,
+    chosen: plan.Plan,
+    layout: Layout,
+    out: Solution,
+    extended: bool,
 ) -> None:
-    model, source = task.model, loading.source_of(problems)
-    shifts = Shifts(out.designs.shift, out.targets.level)
-    sample = MAX_SAMPLE if extended else sample_rows(model.degree, source.masked)
-    # The shift depends only on these, so one kernel serves any number of features.
-    kind = _model_shape(1, min(model.degree, 2), False, model.intercept)
-    find_shifts(source.units * model.features, BLOCK, kind, source, model.features, sample, shifts)
-    packed = _packed_sums(model, chosen, source, shifts, extended)
-    device, room = cupy.cuda.runtime.getDevice(), room_for(model.size)
-    solve_sums(
-        source.units * lanes_for(room), WARP,
-        Fixed(room), _shape_for_any_size(shape_of(task), extended, device),
-        terms._replace(rounding=_table(terms.rounding.value, "f8", device)),
-        packed, source.units, problems.width, out,
+    terms, on_device = task.terms, loading.device_layout(layout)
+    shifts = Shifts(out.designs.shift, out.targets.y_shift)
+    rows = MAX_SAMPLE_ROWS if extended else sample_rows(terms, layout.data)
+    sampling = Sampling(rows, terms.is_shifted, terms.intercept)
+    find_shifts(
+        on_device.units * terms.features, BLOCK, sampling, on_device, terms.features, shifts
+    )
+    packed = _packed_sums(terms, chosen, on_device, shifts, extended)
+    device, room = cupy.cuda.runtime.getDevice(), room_for(terms.size)
+    solve_in_teams(
+        on_device.units * lanes_for(room), WARP,
+        Fixed(room), _spec_for_any_size(spec_of(task), extended, device),
+        options._replace(rounding=_table(options.rounding.value, "f8", device)),
+        packed, on_device.units, layout.width, out,
     )  # fmt: skip
 
 
 @lru_cache(maxsize=64)
-def _shape_for_any_size(shape: Shape, extended: bool, device: int) -> Shape:
+def _spec_for_any_size(spec: KernelSpec, extended: bool, device: int) -> KernelSpec:
     """With the tables on the device, and only what the scalar functions branch on compiled in."""
     tables = {
         name: _table(value, "i8", device)
-        for name, value in shape._asdict().items()
+        for name, value in spec._asdict().items()
         if isinstance(value, tuple)
     }
-    fixed: dict[str, Any] = {"first": Fixed(shape.first), "degree": Fixed(shape.degree)}
-    return shape._replace(extended=extended, **fixed, **tables)
+    fixed: dict[str, Any] = {"first": Fixed(spec.first), "degree": Fixed(spec.degree)}
+    return spec._replace(extended=extended, **fixed, **tables)
 
 
 @lru_cache(maxsize=256)
@@ -189,22 +211,28 @@ def _table(values: tuple[Any, ...], dtype: str, device: int) -> Any:
 
 
 def _packed_sums(
-    model: Model,
+    terms: Terms,
     chosen: plan.Plan,
-    source: Source,
+    on_device: DeviceLayout,
     shifts: Shifts,
     extended: bool,
     scoring: Scoring | None = None,
 ) -> Array:
     """(units, packed sums), with a last axis for (high, low) if `extended`."""
-    units, size = source.units, packed_size(model.size)
+    units, size = on_device.units, packed_size(terms.size)
     entry = (size, 2) if extended else (size,)
     # Where the scratch cannot hold all the planned pieces, several are summed in turn into one.
-    runs = -(-chosen.pieces // max(SCRATCH_VALUES // (units * math.prod(entry)), 1))
-    count = -(-chosen.pieces // runs)
+    passes = -(-chosen.pieces // max(SCRATCH_VALUES // (units * math.prod(entry)), 1))
+    count = -(-chosen.pieces // passes)
     sums = cupy.empty((units, count, *entry))
-    pieces = Pieces(count, fixed_if_one(runs), chosen.piece_rows, sums, extended)
-    _sum_pieces(model, chosen, units * count, scoring, (source, shifts, pieces))
+    pieces = Pieces(
+        count=count,
+        passes=fixed_if_one(passes),
+        rows=chosen.piece_rows,
+        out=sums,
+        extended=extended,
+    )
+    _sum_pieces(terms, chosen, units * count, scoring, (on_device, shifts, pieces))
     fan_in = max(FAN_IN, math.isqrt(count) + 1)
     while count > 1:
         fewer = cupy.empty((units, -(-count // fan_in), *entry))
@@ -215,58 +243,38 @@ def _packed_sums(
 
 
 def _sum_pieces(
-    model: Model, chosen: plan.Plan, items: int, scoring: Scoring | None, arguments: tuple[Any, ...]
+    terms: Terms, chosen: plan.Plan, items: int, scoring: Scoring | None, arguments: tuple[Any, ...]
 ) -> None:
-    shape = _model_shape(model.features, model.degree, model.interactions, model.intercept)
-    if chosen.layout == "registers":
+    spec = Fixed(spec_for_terms(terms))
+    if chosen.arrangement == "registers":
         lanes = chosen.lanes
-        registers.sum_in_registers(items * lanes, BLOCK, shape, Fixed(lanes), *arguments)
-    elif chosen.layout == "matrix":
-        tiles.sum_by_matrix(items * WARP, BLOCK, Fixed(model.features), *arguments)
+        registers.sum_in_registers(items * lanes, BLOCK, spec, Fixed(lanes), *arguments)
+    elif chosen.arrangement == "matrix":
+        tiles.sum_by_matrix(items * WARP, BLOCK, Fixed(terms.features), *arguments)
     else:
-        by_matrix = chosen.layout == "matrix tile"
-        block = WARP if by_matrix else ScalarGram.threads(model.size + 1)
-        tiles.sum_by_tile(items * block, block, shape, by_matrix, scoring, *arguments)
+        by_matrix = chosen.arrangement == "matrix tile"
+        block = WARP if by_matrix else ScalarGram.threads(terms.size + 1)
+        tiles.sum_by_tile(items * block, block, spec, by_matrix, scoring, *arguments)
 
 
-def _rounds(model: Model, problems: Problems, extended: bool) -> Iterator[slice]:
+def _launch_cuts(terms: Terms, layout: Layout, extended: bool) -> Iterator[slice]:
     """The designs whose sums fit the scratch together."""
-    values = problems.width * packed_size(model.size) * (1 + extended)
-    return slices(problems.count, SCRATCH_VALUES // values)
+    values = layout.width * packed_size(terms.size) * (1 + extended)
+    return slices(layout.count, SCRATCH_VALUES // values)
 
 
-def _by_design(model: Model, packed: Number, width: int) -> Number:
-    """Packed sums of whole designs, from those of their units."""
-    if width == 1:
-        return packed
-    gram, packed = row_start(model.size), reshape(packed, (-1, width, packed.shape[1]))
-    targets = reshape(packed[:, :, gram:-3], (packed.shape[0], -1))
-    return concat([packed[:, 0, :gram], targets, packed[:, 0, -3:]], -1)
-
-
-def _terms(task: Task, problems: Problems, rows: int, extended: bool) -> Terms:
-    may_be_short = rows <= estimate.LAST_DIGITS_ROWS or problems.data.is_weighted
-    last_digits_rows = None
-    if task.method == "extended":
-        last_digits_rows = math.inf
-    elif task.method == "auto" and task.last_digits and may_be_short:
-        last_digits_rows = float(estimate.LAST_DIGITS_ROWS)
-    return Terms(
+def _solve_options(task: Task, layout: Layout, rows: int, extended: bool) -> SolveOptions:
+    may_owe_digits = task.last_digits_rows and (
+        rows <= task.last_digits_rows or layout.data.is_weighted
+    )
+    return SolveOptions(
         rounding=Fixed(tuple(task.rounding.tolist())),
-        noise=None if task.grain is None else CUPY.from_host(task.grain),
+        noise=None if task.noise_floor is None else CUPY.from_host(task.noise_floor.values),
         ridge=float(task.ridge or 0),
         min_rows=float(task.min_rows),
-        error=estimate.EXTENDED_ERROR if extended else estimate.sum_error(min(rows, task.run)),
-        last_digits_rows=last_digits_rows,
+        error=EXTENDED_ERROR if extended else sum_error(min(rows, task.sum_length)),
+        last_digits_rows=float(task.last_digits_rows) if may_owe_digits else None,
     )
-
-
-@lru_cache(maxsize=64)
-def _model_shape(features: int, degree: int, interactions: bool, intercept: bool) -> Fixed:
-    """A shape for kernels that do not solve, and so need not be compiled for each task."""
-    model = Model(features, degree, interactions, intercept)
-    shape: Shape = shape_of(Task(model, np.zeros(0), None, 0, False, "auto"))
-    return Fixed(shape._replace(links=(), link_start=()))
 
 
 CUDA_KERNELS = CudaKernels()

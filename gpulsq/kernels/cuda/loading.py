@@ -5,48 +5,51 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ...core.data import Data, dtype_of, native, numbers_of
-from ...core.design import Basis
-from ...core.doubled import Doubled
-from ...core.numbers import Number, each, power_of_two, rounded
-from ...core.problems import Problems
-from ...core.segments import Segments, TrailingWindows
+from ...inputs.convert import dtype_of, native, numbers_of
+from ...inputs.data import Data
+from ...inputs.layout import Layout
+from ...inputs.segments import Segments, TrailingWindows
+from ...libraries import put
 from ...libraries.cupy import CUPY
+from ...numerics.double_double import DoubleDouble, Number, rounded
+from ...numerics.powers_of_two import power_of_two
+from ...numerics.trees import tree_map
+from ...terms.scaling import Scaling
 from .kernel import fixed_if_one
-from .reading import Bounds, Shifts, Source, Table
+from .reading import Bounds, DeviceLayout, Shifts, StridedArray
 
 READABLE = frozenset(map(np.dtype, ["f8", "f4", "i4", "i2", "i1", "u4", "u2", "u1"]))
 
 
-def is_loaded(data: Data) -> bool:
+def holds(data: Data) -> bool:
     return len(data.x) == 1 and all(map(_is_readable, data.parts))
 
 
 def load(data: Data) -> Data:
     x = _readable(data.x[0]) if len(data.x) == 1 else _joined(data)
-    given = None if data.given is None else rounded(_readable(data.given))
-    return data._replace(x=(x,), y=_readable(data.y), given=given)
+    weights = None if data.weights is None else rounded(_readable(data.weights))
+    return data._replace(x=(x,), y=_readable(data.y), weights=weights)
 
 
-def source_of(problems: Problems) -> Source:
-    data, chosen = problems.data, problems.chosen
+def device_layout(layout: Layout) -> DeviceLayout:
+    data, chosen = layout.data, layout.chosen
     counts_up = chosen is None or (isinstance(chosen, range) and chosen.step == 1)
-    x = _table(data.x[0])
-    return Source(
+    x = _strided(data.x[0])
+    return DeviceLayout(
         x=x._replace(column_stride=fixed_if_one(x.column_stride)),
-        y=_table(data.y),
-        given=None if data.given is None else _table(data.given),
-        sigma=bool(data.sigma),
+        y=_strided(data.y),
+        weights=None if data.weights is None else _strided(data.weights),
+        is_sigma=bool(data.is_sigma),
         drop=bool(data.drop),
         rows=data.y.shape[1],
-        segments=None if problems.segments is None else _bounds(problems.segments),
-        order=None if problems.order is None else cupy.ascontiguousarray(problems.order),
-        per_set=fixed_if_one(problems.designs_per_set),
-        chosen=None if counts_up else CUPY.from_host(problems.ids),
+        segments=None if layout.segments is None else _bounds(layout.segments),
+        order=None if layout.order is None else cupy.ascontiguousarray(layout.order),
+        per_set=fixed_if_one(layout.designs_per_set),
+        chosen=None if counts_up else CUPY.from_host(layout.ids),
         first=0 if chosen is None else int(chosen[0]),
-        targets=None if problems.targets is None else CUPY.from_host(np.asarray(problems.targets)),
-        width=fixed_if_one(problems.width),
-        units=problems.count * problems.width,
+        targets=None if layout.targets is None else CUPY.from_host(np.asarray(layout.targets)),
+        width=fixed_if_one(layout.width),
+        units=layout.count * layout.width,
     )
 
 
@@ -56,20 +59,21 @@ def _bounds(segments: Segments) -> Bounds:
     return Bounds(*map(cupy.ascontiguousarray, segments.on(CUPY)))
 
 
-def shifts_of(basis: Basis) -> Shifts:
-    scales = [power_of_two(-exponent) for exponent in basis.exponents() or ()]
-    return Shifts(*map(cupy.ascontiguousarray, (basis.shift, basis.level, *scales)))
+def shifts_of(scaling: Scaling) -> Shifts:
+    exponents = () if scaling.spread is None else scaling.exponents()
+    scales = [power_of_two(-exponent) for exponent in exponents]
+    return Shifts(*map(cupy.ascontiguousarray, (scaling.shift, scaling.y_shift, *scales)))
 
 
-def _table(part: Number) -> Table:
+def _strided(part: Number) -> StridedArray:
     high = rounded(part)
     sizes = zip(high.strides, high.shape, strict=True)
     strides = [stride // high.itemsize if size > 1 else 0 for stride, size in sizes]
-    return Table(high, part.low if isinstance(part, Doubled) else None, *strides)
+    return StridedArray(high, part.low if isinstance(part, DoubleDouble) else None, *strides)
 
 
 def _is_readable(part: Any) -> bool:
-    if isinstance(part, Doubled):
+    if isinstance(part, DoubleDouble):
         return _is_readable(part.high) and part.high.strides == part.low.strides
     return isinstance(part, cupy.ndarray) and part.dtype in READABLE
 
@@ -79,11 +83,11 @@ def _readable(part: Any) -> Number:
         return part
     part = native(part)
     dtype = dtype_of(part)
-    if dtype in READABLE and not isinstance(part, Doubled):
-        return CUPY.put(part)
+    if dtype in READABLE and not isinstance(part, DoubleDouble):
+        return put(CUPY, part)
     if dtype.itemsize < 4:  # booleans and half precision
-        return CUPY.put(part).astype(np.float32)
-    return each(cupy.ascontiguousarray, numbers_of(part, CUPY))
+        return put(CUPY, part).astype(np.float32)
+    return tree_map(cupy.ascontiguousarray, numbers_of(part, CUPY))
 
 
 def _joined(data: Data) -> Number:
@@ -95,5 +99,5 @@ def _joined(data: Data) -> Number:
         by_column = [cupy.moveaxis(block, 2, 0).astype(dtype, copy=False) for block in blocks]
         return cupy.moveaxis(cupy.concatenate(by_column), 0, 2)
 
-    joined = each(join, *parts)
-    return joined if _is_readable(joined) else each(cupy.ascontiguousarray, joined)
+    joined = tree_map(join, *parts)
+    return joined if _is_readable(joined) else tree_map(cupy.ascontiguousarray, joined)

@@ -4,42 +4,42 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .kernel import Kernel
-from .reading import Source, Unit
+from .reading import DeviceLayout, Unit
 from .trace import Exact, Program, parts_of, smaller, split
 
 
 class Pieces(NamedTuple):
-    """Each unit has `count` pieces. A piece is some `runs` of `rows` rows, summed run by run."""
+    """Each unit has `count` pieces. A piece is summed in some `passes` of `rows` rows each."""
 
     count: Any
-    runs: Any
+    passes: Any
     rows: Any
     out: Any  # (units, count, packed sums), with a last axis for (high, low) if `extended`
     extended: bool
 
 
 class Piece:
-    def __init__(self, program: Program, source: Source, pieces: Pieces, item: Any) -> None:
+    def __init__(self, program: Program, layout: DeviceLayout, pieces: Pieces, item: Any) -> None:
         program.exact, self.program, self.pieces = pieces.extended, program, pieces
         # Neighbours take the same rows of neighbouring targets, which lie together in memory.
-        self._number, index = split(item, source.units)
-        self.unit = Unit(program, source, index)
-        self._run: Any = 0
+        self._number, index = split(item, layout.units)
+        self.unit = Unit(program, layout, index)
+        self._pass: Any = 0
 
-    def runs(self) -> Iterator[tuple[Any, Any]]:
-        """Where each run begins and ends among the unit's rows; it is empty past the last."""
-        runs, rows = self.pieces.runs, self.pieces.rows
-        for run in [0] if isinstance(runs, int) else self.program.loop(0, runs):
-            self._run, begin = run, (self._number * runs + run) * rows
+    def passes(self) -> Iterator[tuple[Any, Any]]:
+        """Where each pass begins and ends among the unit's rows; it is empty past the last."""
+        passes, rows = self.pieces.passes, self.pieces.rows
+        for number in [0] if isinstance(passes, int) else self.program.loop(0, passes):
+            self._pass, begin = number, (self._number * passes + number) * rows
             yield begin, smaller(begin + rows, self.unit.length)
 
     def store(self, size: int, entry: Any, value: Any) -> None:
-        """Add this run's share to one of the piece's `size` packed sums."""
+        """Add this pass's share to one of the piece's `size` packed sums."""
         out, extended = self.pieces.out, self.pieces.extended
         at = (self.unit.index * self.pieces.count + self._number) * size + entry
-        if not isinstance(self._run, int):
+        if not isinstance(self._pass, int):
             value = self.program.accumulator(value)
-            with self.program.when(self._run > 0):
+            with self.program.when(self._pass > 0):
                 value += read(out, at, extended)
         write(out, at, value, extended)
 

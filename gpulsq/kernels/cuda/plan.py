@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import cupy
 
-from ...core.model import Model
-from ...core.numbers import rounded
-from ...core.problems import Problems
-from ..scalar import row_start
+from ...inputs.layout import Layout
+from ...numerics.double_double import rounded
+from ...numerics.packed import row_start
+from ...terms.protocol import Terms
 from .trace import WARP
 
 MAX_TERMS = 64  # beyond this, cuBLAS on shifted blocks is faster
@@ -41,14 +41,14 @@ class Card(NamedTuple):
 
 
 class Plan(NamedTuple):
-    layout: str  # "registers", "matrix", "matrix tile" or "tile"
+    arrangement: str  # "registers", "matrix", "matrix tile" or "tile"
     lanes: int  # the threads of a piece, for "registers"
     pieces: int
     piece_rows: int
 
 
-def current_card() -> Card:
-    return _card(cupy.cuda.runtime.getDevice())
+def card_at(device: int | None = None) -> Card:
+    return _card(cupy.cuda.runtime.getDevice() if device is None else device)
 
 
 @cache
@@ -59,17 +59,17 @@ def _card(index: int) -> Card:
     return Card(int(device.compute_capability), processors, cost)
 
 
-def suits_kernels(card: Card, model: Model, problems: Problems) -> bool:
+def suits_kernels(card: Card, terms: Terms, layout: Layout) -> bool:
     # The kernels sum the Gram matrix again for each target. The array engine does not, but it
     # passes over the data several times, in which a fast card does some 128 products a value.
-    spare, width = 256 // max(card.double_cost, 2), problems.width
-    return (width - 1) * row_start(model.size) <= spare * (model.size + width)
+    spare, width = 256 // max(card.double_cost, 2), layout.width
+    return (width - 1) * row_start(terms.size) <= spare * (terms.size + width)
 
 
-def evenly_long(model: Model, problems: Problems) -> int:
+def evenly_long(terms: Terms, layout: Layout) -> int:
     """The most rows of a design that may share a launch with these, as all get as many pieces."""
-    piece = WARP * LANE_ROWS if model.size <= REGISTER_TERMS else TILE_ROWS
-    rows, segments = problems.data.y.shape[1], problems.segments
+    piece = WARP * LANE_ROWS if terms.size <= REGISTER_TERMS else TILE_ROWS
+    rows, segments = layout.data.y.shape[1], layout.segments
     if segments is None or segments.overlap:
         return rows
     return max(piece, 4 * rows // segments.count)
@@ -80,21 +80,21 @@ def direct_window(card: Card) -> int:
     return LANE_ROWS if card.is_fast else LANE_ROWS // 4
 
 
-def run_length(card: Card, model: Model) -> int | None:
+def run_length(card: Card, terms: Terms) -> int | None:
     """A window costs one run of products; a window longer than a run also needs a carry."""
-    if model.size > REGISTER_TERMS:
+    if terms.size > REGISTER_TERMS:
         return None
-    return LANE_ROWS if card.is_fast and model.size <= 6 else 64
+    return LANE_ROWS if card.is_fast and terms.size <= 6 else 64
 
 
-def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Plan:
-    units, rows = problems.count * problems.width, problems.longest
-    by_matrix, adjacent = card.has_matrix and not extended, _neighbours_lie_together(problems)
-    narrow = model.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
+def plan_for(card: Card, terms: Terms, layout: Layout, extended: bool) -> Plan:
+    units, rows = layout.count * layout.width, layout.longest
+    by_matrix, adjacent = card.has_matrix and not extended, _neighbours_lie_together(layout)
+    narrow = terms.size <= (EXTENDED_REGISTER_TERMS if extended else REGISTER_TERMS)
     tall = rows > WARP * LANE_ROWS and not adjacent
-    if not narrow or (tall and by_matrix and model.features >= MATRIX_FEATURES):
-        layout = "tile" if not by_matrix else "matrix" if model.degree == 1 else "matrix tile"
-        return plan_for_warps(card, layout, problems)
+    if not narrow or (tall and by_matrix and terms.features >= MATRIX_FEATURES):
+        arrangement = "tile" if not by_matrix else "matrix" if terms.is_linear else "matrix tile"
+        return plan_for_warps(card, arrangement, layout)
 
     def fills_card(lanes: int) -> bool:
         return units * max(lanes, rows // LANE_ROWS) >= card.threads // 16
@@ -109,16 +109,16 @@ def plan_for(card: Card, model: Model, problems: Problems, extended: bool) -> Pl
     return Plan("registers", lanes, *_cut(rows, 16 * lanes, most, wanted))
 
 
-def plan_for_warps(card: Card, layout: str, problems: Problems) -> Plan:
-    wanted = card.threads // (WARP * problems.count * problems.width)
-    return Plan(layout, WARP, *_cut(problems.longest, 4 * WARP, TILE_ROWS, wanted))
+def plan_for_warps(card: Card, arrangement: str, layout: Layout) -> Plan:
+    wanted = card.threads // (WARP * layout.count * layout.width)
+    return Plan(arrangement, WARP, *_cut(layout.longest, 4 * WARP, TILE_ROWS, wanted))
 
 
-def _neighbours_lie_together(problems: Problems) -> bool:
+def _neighbours_lie_together(layout: Layout) -> bool:
     """Whether a warp's worth of units read adjacent memory, as those of a cube or windows do."""
-    y = rounded(problems.data.y)
+    y = rounded(layout.data.y)
     is_cube = y.shape[2] >= WARP and abs(y.strides[2]) <= abs(y.strides[1])
-    return is_cube or (problems.segments is not None and problems.segments.overlap)
+    return is_cube or (layout.segments is not None and layout.segments.overlap)
 
 
 def _cut(rows: int, fewest: int, most: int, wanted: int) -> tuple[int, int]:

@@ -1,9 +1,10 @@
-"""The scores of a row, whose Gram matrix is the meat of HC0 to HC3. See core/sandwich.py."""
+"""The scores of a row, whose Gram matrix is the meat of HC0 to HC3. See covariance/."""
 
 from typing import Any, NamedTuple
 
-from ...core.sandwich import LEAST_REST_IN_ROUNDOFFS
-from ..scalar import NAN, row_start
+from ...numerics.packed import row_start
+from ...numerics.scalar import NAN
+from ...solution.accept import LEVERAGE_MARGIN
 from .reading import Unit
 from .trace import sqrt, where
 
@@ -39,7 +40,7 @@ def turn_into_scores(unit: Unit, scoring: Scoring, size: int, tile: Any, stride:
     norm = scoring.residual[unit.index]
     scale = residual / where(norm > 0.0, norm, 1.0)
     if scoring.leverage_power:
-        divisor = where(rest > LEAST_REST_IN_ROUNDOFFS * 2.0**-53, rest, NAN)
+        divisor = where(rest > LEVERAGE_MARGIN * 2.0**-53, rest, NAN)
         scale = scale / (divisor if scoring.leverage_power == 1 else sqrt(divisor))
     for term in program.loop(0, size):
         tile[at(term)] *= scale

@@ -1,41 +1,44 @@
 """The shift: the weighted mean of a few spread-out rows. The error estimate checks the choice."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..scalar import Shape
 from .kernel import Kernel
-from .reading import Shifts, Source, Unit
+from .reading import DeviceLayout, Shifts, Unit
 from .trace import Program, across_lanes, ballot, smaller, split, where
 
-MAX_SAMPLE = 32
 MAX_PHASES = 256  # a design whose usable rows are rarer than this stays unshifted
 
 
-def sample_rows(degree: int, masked: bool) -> int:
-    return 4 if degree == 1 and not masked else min(8 * degree, MAX_SAMPLE)
+class Sampling(NamedTuple):
+    rows: Any
+    shifts_x: bool
+    shifts_y: bool
 
 
 def sampled_shifts(
-    unit: Unit, shape: Shape, count: Any, features: list[Any], lane: Any = 0, lanes: int = 1
+    unit: Unit, sampling: Sampling, features: list[Any], lane: Any = 0, lanes: int = 1
 ) -> Shifts:
-    """The shifts of `features` and of the target, from `count` rows that `lanes` threads share."""
-    program, masked = unit.program, unit.source.masked
+    """The shifts of `features` and of the target, from rows that `lanes` threads share."""
+    program, is_weighted = unit.program, unit.layout.is_weighted
     zeros = Shifts([0.0] * len(features), 0.0)
-    if shape.first and shape.degree == 1:
+    if not sampling.shifts_x:
         return zeros
-    step = split(unit.length + (count - 1), count)[0]
-    mass, totals = program.variable(0.0), [program.variable(0.0) for _ in range(len(features) + 1)]
+    step = split(unit.length + (sampling.rows - 1), sampling.rows)[0]
+    weight_sum, totals = (
+        program.variable(0.0),
+        [program.variable(0.0) for _ in range(len(features) + 1)],
+    )
 
     def add_sample(phase: Any, stop: Any) -> Any:
         for offset in program.loop(lane * step + phase, stop, lanes * step):
             root, values, _ = unit.weigh(unit.load(offset, features), zeros)
             weight = root * root
-            mass.set(mass + weight)
+            weight_sum.set(weight_sum + weight)
             for total, value in zip(totals, values, strict=True):
                 total.set(total + weight * value)
-        return across_lanes(mass, lanes)
+        return across_lanes(weight_sum, lanes)
 
-    if masked:  # move on by one row while no sampled row is usable
+    if is_weighted:  # move on by one row while no sampled row is usable
         phase, stop = program.variable(0), program.variable(unit.length)
         whole, searching = program.variable(0.0), program.variable(True)
         with program.repeat_while(searching):
@@ -48,18 +51,18 @@ def sampled_shifts(
         whole = add_sample(0, unit.length)
     found, share = whole > 0.0, 1.0 / whole
     *x, y = (where(found, across_lanes(total, lanes) * share, 0.0) for total in totals)
-    return Shifts(x, 0.0 if shape.first else y)
+    return Shifts(x, y if sampling.shifts_y else 0.0)
 
 
 @Kernel
 def find_shifts(
-    program: Program, shape: Shape, source: Source, features: Any, sample: Any, out: Shifts
+    program: Program, sampling: Sampling, layout: DeviceLayout, features: Any, out: Shifts
 ) -> None:
     """A thread for each feature of each unit, which overlooks gaps in the other features."""
     index, feature = split(program.index, features)
-    program.leave_if(index >= source.units)
-    unit = Unit(program, source, index)
-    shifts = sampled_shifts(unit, shape, sample, [feature])
+    program.leave_if(index >= layout.units)
+    unit = Unit(program, layout, index)
+    shifts = sampled_shifts(unit, sampling, [feature])
     with program.when(unit.target == 0):
         out.x[unit.design * features + feature] = shifts.x[0]
     with program.when(feature == 0):

@@ -3,20 +3,24 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.numbers import rounded
-from ...core.solution import REDO, Solution
+from ...numerics.double_double import rounded
+from ...numerics.packed import row_start
+from ...numerics.scalar import Function
+from ...solution.records import REDO, Solution
+from ...summary.gram import packed_size
+from ...summary.weights import ROW_COUNTS
 from .. import scalar
-from ..scalar import INTERNAL, INVERSE, RAW, UNIT_ERRORS, Shape, row_start, work_size
+from ..scalar import INTERNAL, INVERSE, RAW, UNIT_ERRORS, KernelSpec, work_size
 from .kernel import Kernel
 from .pieces import read
 from .reading import Shifts
 from .team import Team, TeamArray
-from .trace import WARP, Function, Program, integer, smaller, split, traced, where
+from .trace import WARP, Program, integer, smaller, split, traced, where
 
 MAX_EXTENDED_SIZE = 49  # a larger problem in double-double outgrows 48 KiB of shared memory
 
 
-class Terms(NamedTuple):
+class SolveOptions(NamedTuple):
     """The rest of a `Task`."""
 
     rounding: Any
@@ -48,13 +52,8 @@ class Answer(NamedTuple):
     log_weight: Any
 
 
-def packed_size(size: Any) -> Any:
-    """The sums of one unit: the triangle of its terms and target, and the tally."""
-    return row_start(size + 1) + 3
-
-
 def room_for(size: int) -> int:
-    """The size that `solve_sums` is compiled for, so that few sizes need a kernel of their own."""
+    """The size that `solve_in_teams` is compiled for, so that few sizes need their own kernel."""
     return -(-(size - 1) // 8) * 8 + 1
 
 
@@ -65,46 +64,48 @@ def lanes_for(room: int) -> int:
 
 def solve_in_registers(
     program: Program,
-    shape: Shape,
-    terms: Terms,
+    spec: KernelSpec,
+    options: SolveOptions,
     sums: list[Any],
     shifts: Shifts,
     out: Solution,
     place: Place,
 ) -> None:
-    work = [0.0] * work_size(shape.size)
-    answer = _solve(traced, shape, terms, sums, shifts, work)
-    _store(program, shape, out, place, work, answer)
+    work = [0.0] * work_size(spec.size)
+    answer = _solve(traced, spec, options, sums, shifts, work)
+    _store(program, spec, out, place, work, answer)
     with program.when(place.target == 0):
-        _copy(program, place, out.designs.shift, place.design, shifts.x, 0, shape.features)
+        _copy(program, place, out.designs.shift, place.design, shifts.x, 0, spec.features)
     with program.when(place.lane == 0):
-        out.targets.level[place.unit] = shifts.y
+        out.targets.y_shift[place.unit] = shifts.y
 
 
 @Kernel
-def solve_sums(
+def solve_in_teams(
     program: Program,
     room: int,
-    shape: Shape,
-    terms: Terms,
+    spec: KernelSpec,
+    options: SolveOptions,
     packed: Any,
     units: Any,
     width: Any,
     out: Solution,
 ) -> None:
     """A team for each unit, with `out`'s shifts. The size is known only at run time."""
-    program.exact = shape.extended
+    program.exact = spec.extended
     team = Team(program, lanes_for(room))
     sums, work = TeamArray(team, packed_size(room)), TeamArray(team, work_size(room))
     index = split(program.index, team.lanes)[0]
     unit = smaller(index, units - 1)  # spare teams repeat the last unit, to meet every barrier
-    place, count = Place(unit, *split(unit, width), team.lane, team.lanes), packed_size(shape.size)
+    place, count = Place(unit, *split(unit, width), team.lane, team.lanes), packed_size(spec.size)
     for entry in team.independent(0, count):
-        sums[entry] = read(packed, unit * count + entry, shape.extended)
-    shift = _Row(out.designs.shift, place.design * shape.features)
-    answer = _solve(team.traced, shape, terms, sums, Shifts(shift, out.targets.level[unit]), work)
+        sums[entry] = read(packed, unit * count + entry, spec.extended)
+    shift = _Row(out.designs.shift, place.design * spec.features)
+    answer = _solve(
+        team.traced, spec, options, sums, Shifts(shift, out.targets.y_shift[unit]), work
+    )
     program.leave_if(index >= units)
-    _store(program, shape, out, place, work, answer)
+    _store(program, spec, out, place, work, answer)
 
 
 class _Row:
@@ -117,43 +118,43 @@ class _Row:
 
 def _solve(
     on_device: Callable[[Function], Function],
-    shape: Shape,
-    terms: Terms,
+    spec: KernelSpec,
+    options: SolveOptions,
     sums: Any,
     shifts: Shifts,
     work: Any,
 ) -> Answer:
-    target, tally = row_start(shape.size), row_start(shape.size + 1)
-    usable, present, log_weight = (rounded(sums[tally + entry]) for entry in range(3))
+    target, row_counts = row_start(spec.size), row_start(spec.size + 1)
+    usable, present, log_weight = (rounded(sums[row_counts + entry]) for entry in range(ROW_COUNTS))
     design = on_device(scalar.solve_design)(
-        shape, sums, shifts.x, terms.rounding, terms.noise, usable < present,
-        terms.ridge, terms.error, work,
+        spec, sums, shifts.x, options.rounding, options.noise, usable < present,
+        options.ridge, options.error, work,
     )  # fmt: skip
     _, _, has_constant, _, kappa = design
     status, residual, total = on_device(scalar.solve_target)(
-        shape, sums, target, design, shifts.y, usable, present,
-        terms.min_rows, terms.ridge, terms.error, work,
+        spec, sums, target, design, shifts.y, usable, present,
+        options.min_rows, options.ridge, options.error, work,
     )  # fmt: skip
-    if terms.last_digits_rows is not None:
-        squares = sums[target + shape.size]
+    if options.last_digits_rows is not None:
+        squares = sums[target + spec.size]
         keeps = on_device(scalar.keeps_last_digits)(
-            shape, kappa, squares, residual, terms.error, work
+            spec, kappa, squares, residual, options.error, work
         )
-        status = where(keeps | (status != 0.0) | (usable > terms.last_digits_rows), status, REDO)
-    if not shape.penalised:  # the Cholesky factor in `sums` is no longer needed
-        on_device(scalar.find_unit_errors)(shape, sums, work)
+        status = where(keeps | (status != 0.0) | (usable > options.last_digits_rows), status, REDO)
+    if not spec.penalised:  # the Cholesky factor in `sums` is no longer needed
+        on_device(scalar.find_unit_errors)(spec, sums, work)
     return Answer(integer(status), residual, total, has_constant, usable, log_weight)
 
 
 def _store(
-    program: Program, shape: Shape, out: Solution, place: Place, work: Any, answer: Answer
+    program: Program, spec: KernelSpec, out: Solution, place: Place, work: Any, answer: Answer
 ) -> None:
-    (designs, targets), size, design, unit = out, shape.size, place.design, place.unit
+    (designs, targets), size, design, unit = out, spec.size, place.design, place.unit
     with program.when(place.target == 0):
         _copy(program, place, designs.factor, design, work, INVERSE * size, row_start(size))
-        _fill(program, place, designs.exponent, shape.features, 0)
+        _fill(program, place, designs.exponent, spec.features, 0)
         _fill(program, place, designs.dependent, size, False)
-        if shape.penalised:
+        if spec.penalised:
             _fill(program, place, designs.unit_error, size, 0.0)
         else:
             _copy(program, place, designs.unit_error, design, work, UNIT_ERRORS * size, size)

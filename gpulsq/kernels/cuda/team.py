@@ -8,7 +8,8 @@ meets every barrier.
 from collections.abc import Iterator
 from typing import Any
 
-from .trace import WARP, Exact, Function, Program, parts_of, split, traced
+from ...numerics.scalar import Function
+from .trace import WARP, Exact, Program, parts_of, split, traced
 
 
 class Team:

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from ..scalar import Shape, row_start
+from ...numerics.packed import row_start
+from ...summary.gram import packed_size
+from ...summary.weights import ROW_COUNTS
+from ..scalar import KernelSpec
 from .grams import MatrixGram, ScalarGram
 from .kernel import Kernel
 from .pieces import Piece, Pieces
-from .reading import Shifts, Source
+from .reading import DeviceLayout, Shifts
 from .scores import Scoring, turn_into_scores
-from .solve import packed_size
 from .trace import WARP, Exact, Program, across_lanes, ballot, parts_of, split, where
 
 EVERY_FOURTH_LANE = 0x11111111
@@ -16,29 +18,29 @@ EVERY_FOURTH_LANE = 0x11111111
 
 @Kernel
 def sum_by_matrix(
-    program: Program, features: int, source: Source, basis: Shifts, pieces: Pieces
+    program: Program, features: int, layout: DeviceLayout, scaling: Shifts, pieces: Pieces
 ) -> None:
     """A warp for each piece, at degree 1: loads feed the matrix instruction directly.
 
     The constant and the target stay outside the tiles, so that 32 features need only four.
     """
     item = split(program.index, WARP)[0]
-    program.leave_if(item >= source.units * pieces.count)
-    piece = Piece(program, source, pieces, item)
-    for begin, end in piece.runs():
-        _sum_run_by_matrix(piece, features, basis, begin, end)
+    program.leave_if(item >= layout.units * pieces.count)
+    piece = Piece(program, layout, pieces, item)
+    for begin, end in piece.passes():
+        _sum_pass_by_matrix(piece, features, scaling, begin, end)
 
 
-def _sum_run_by_matrix(piece: Piece, features: int, basis: Shifts, begin: Any, end: Any) -> None:
+def _sum_pass_by_matrix(piece: Piece, features: int, scaling: Shifts, begin: Any, end: Any) -> None:
     program, unit = piece.program, piece.unit
     gram = MatrixGram(program, features)
-    tiles, shifts = gram.tiles, unit.shifts(basis, gram.columns, features)
+    tiles, shifts = gram.tiles, unit.shifts(scaling, gram.columns, features)
 
     def totals(count: int) -> list[Any]:
         return [program.accumulator(0.0) for _ in range(count)]
 
     with_constant, with_target = totals(tiles + 1), totals(tiles + 1)
-    tally = totals(1 + 3 * unit.source.masked)  # after the sum of the weights
+    row_counts = totals(1 + ROW_COUNTS * unit.layout.is_weighted)  # after the sum of the weights
 
     def in_any_lane(gap: Any) -> Any:
         return (ballot(gap) >> gram.row) & EVERY_FOURTH_LANE != 0
@@ -50,7 +52,7 @@ def _sum_run_by_matrix(piece: Piece, features: int, basis: Shifts, begin: Any, e
         for value, by_constant, by_target in zip(values, with_constant, with_target, strict=True):
             by_constant += root * value
             by_target += values[-1] * value
-        for total, count in zip(tally, [root * root, *counts], strict=False):
+        for total, count in zip(row_counts, [root * root, *counts], strict=False):
             total += count
 
     steps, done = min(4, max(1, 8 // tiles)), program.variable(begin)
@@ -64,8 +66,9 @@ def _sum_run_by_matrix(piece: Piece, features: int, basis: Shifts, begin: Any, e
 
     size, target = packed_size(features + 1), row_start(features + 1)
     gram.store(piece, size, 1)
-    constants, targets, (mass, *counts) = (
-        [across_lanes(total, 4) for total in some] for some in (with_constant, with_target, tally)
+    constants, targets, (weight_sum, *counts) = (
+        [across_lanes(total, 4) for total in some]
+        for some in (with_constant, with_target, row_counts)
     )
     with program.when(gram.row == 0):
         for tile in range(tiles):
@@ -74,20 +77,22 @@ def _sum_run_by_matrix(piece: Piece, features: int, basis: Shifts, begin: Any, e
                 piece.store(size, row_start(term), constants[tile])
                 piece.store(size, target + term, targets[tile])
         with program.when(gram.column == 0):
-            piece.store(size, 0, mass)
+            piece.store(size, 0, weight_sum)
             piece.store(size, target, constants[-1])
-            for entry, value in enumerate([targets[-1], *(counts or [mass, mass, 0.0])], size - 4):
+            for entry, value in enumerate(
+                [targets[-1], *(counts or [weight_sum, weight_sum, 0.0])], size - ROW_COUNTS - 1
+            ):
                 piece.store(size, entry, value)
 
 
 @Kernel
 def sum_by_tile(
     program: Program,
-    shape: Shape,
+    spec: KernelSpec,
     by_matrix: bool,
     scoring: Scoring | None,
-    source: Source,
-    basis: Shifts,
+    layout: DeviceLayout,
+    scaling: Shifts,
     pieces: Pieces,
 ) -> None:
     """A block for each piece: one warp builds the terms of 32 rows in shared memory, and all
@@ -95,9 +100,9 @@ def sum_by_tile(
 
     With `scoring`, the rows' scores take the place of their terms.
     """
-    piece, thread = Piece(program, source, pieces, program.block), program.thread
-    unit, count, features = piece.unit, shape.size + 1, range(shape.features)
-    size = packed_size(shape.size)
+    piece, thread = Piece(program, layout, pieces, program.block), program.thread
+    unit, count, features = piece.unit, spec.size + 1, range(spec.features)
+    size = packed_size(spec.size)
     stride = WARP + (4 if by_matrix else 1)  # so that the reads below meet in no bank
     tiles = [program.shared(count * stride) for _ in range(1 + pieces.extended)]
     builds = by_matrix or thread < WARP
@@ -105,27 +110,27 @@ def sum_by_tile(
     def read(at: Any) -> Any:
         return Exact(*(tile[at] for tile in tiles)) if pieces.extended else tiles[0][at]
 
-    def build_row(offset: Any, inside: Any, tally: list[Any]) -> None:
+    def build_row(offset: Any, inside: Any, row_counts: list[Any]) -> None:
         row = unit.load(offset, features)
         # The shifts are read again each time, as a wide model's do not fit the registers.
-        shifts = unit.shifts(basis, features, shape.features)
-        columns, counts = unit.columns(shape, row, shifts, inside)
+        shifts = unit.shifts(scaling, features, spec.features)
+        columns, counts = unit.columns(spec, row, shifts, inside)
         for column, value in enumerate(columns):
             for tile, part in zip(tiles, parts_of(value, pieces.extended), strict=True):
                 tile[thread + column * stride] = part
         if scoring is not None:
-            turn_into_scores(unit, scoring, shape.size, tiles[0], stride)
-        for total, value in zip(tally, counts, strict=True):
+            turn_into_scores(unit, scoring, spec.size, tiles[0], stride)
+        for total, value in zip(row_counts, counts, strict=True):
             total.set(total + value)
 
-    for begin, end in piece.runs():
+    for begin, end in piece.passes():
         gram = MatrixGram(program, count) if by_matrix else ScalarGram(program, count)
-        tally = [program.variable(0.0) for _ in range(3)]
+        row_counts = [program.variable(0.0) for _ in range(ROW_COUNTS)]
         starts = [column * stride for column in gram.columns]
         for first in program.loop(begin, end, WARP):
             with program.when(builds):
                 inside = first + thread < end
-                build_row(where(inside, first + thread, first), inside, tally)
+                build_row(where(inside, first + thread, first), inside, row_counts)
             program.barrier()
             # Rows past the end are zero, so this loop has a fixed length and can be unrolled.
             for step in program.loop(0, WARP, 4 if by_matrix else 1):
@@ -135,7 +140,7 @@ def sum_by_tile(
 
         gram.store(piece, size)
         with program.when(builds):
-            counts = [across_lanes(total, WARP) for total in tally]
+            counts = [across_lanes(total, WARP) for total in row_counts]
             with program.when(thread == 0):
-                for entry, value in enumerate(counts, size - 3):
+                for entry, value in enumerate(counts, size - ROW_COUNTS):
                     piece.store(size, entry, value)

@@ -7,18 +7,15 @@ the compiler sees anything; control flow on the device is asked for with `Progra
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ...core.doubled import Doubled
-from ...core.numbers import rounded
+from ...numerics.double_double import DoubleDouble, rounded
+from ...numerics.scalar import Function, with_primitives
 from .compiler import Toolkit
-
-Function = Callable[..., Any]
 
 WARP = 32
 ALL_LANES = 0xFFFFFFFF
@@ -133,7 +130,7 @@ class Program:
 
 def _operator(symbol: str, reflected: bool = False) -> Any:
     def method(self: "Value", other: Any) -> Any:
-        if isinstance(other, Doubled):
+        if isinstance(other, DoubleDouble):
             return NotImplemented
         return _binary(symbol, other, self) if reflected else _binary(symbol, self, other)
 
@@ -209,7 +206,7 @@ def _on_high_parts(operation: Function) -> Any:
     return lambda self, *others: operation(self.high, *map(rounded, others))
 
 
-class Exact(Doubled):
+class Exact(DoubleDouble):
     """Double-double on the device, in a `Program` that is `exact`."""
 
     accumulates = False
@@ -244,13 +241,13 @@ class Exact(Doubled):
 
 def parts_of(value: Any, exact: bool) -> list[Any]:
     """The floats that store a number."""
-    if isinstance(value, Doubled):
+    if isinstance(value, DoubleDouble):
         return [value.high, value.low]
     return [value, 0.0] if exact else [value]
 
 
 def kind_of(value: Any) -> str:
-    if isinstance(value, Value | Doubled):
+    if isinstance(value, Value | DoubleDouble):
         return rounded(value).kind
     return BOOLEAN if isinstance(value, bool) else REAL if isinstance(value, float) else INTEGER
 
@@ -266,7 +263,7 @@ def integer(value: Value) -> Value:
 
 
 def sqrt(value: Any) -> Any:
-    if isinstance(value, Doubled):
+    if isinstance(value, DoubleDouble):
         return value.refine_root(sqrt(value.high))
     return _record(REAL, "math.sqrt({})", value) if isinstance(value, Value) else math.sqrt(value)
 
@@ -279,7 +276,7 @@ log, log1p, exp, erfc = map(_math_function, ("log", "log1p", "exp", "erfc"))
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    if isinstance(chosen, Doubled) or isinstance(otherwise, Doubled):
+    if isinstance(chosen, DoubleDouble) or isinstance(otherwise, DoubleDouble):
         pairs = zip(parts_of(chosen, exact=True), parts_of(otherwise, exact=True), strict=True)
         return Exact(*(where(condition, *pair) for pair in pairs))
     if not isinstance(condition, Value):
@@ -308,7 +305,9 @@ def across_lanes(value: Any, lanes: int) -> Any:
         return _record(REAL, "cuda.shfl_xor_sync({}, {}, {})", ALL_LANES, part, lanes)
 
     while lanes := lanes // 2:
-        value = value + (value.each(exchange) if isinstance(value, Doubled) else exchange(value))
+        value = value + (
+            value.map_parts(exchange) if isinstance(value, DoubleDouble) else exchange(value)
+        )
     return value
 
 
@@ -317,24 +316,18 @@ def ballot(condition: Value) -> Value:
     return _record(INTEGER, "int64(cuda.ballot_sync({}, {}))", ALL_LANES, condition)
 
 
-_PRIMITIVES = {"sqrt": sqrt, "log1p": log1p, "exp": exp, "erfc": erfc, "where": where}
+_PRIMITIVES: dict[str, Function] = {
+    "sqrt": sqrt,
+    "log1p": log1p,
+    "exp": exp,
+    "erfc": erfc,
+    "where": where,
+}
 
 
 def traced(function: Function, **primitives: Function) -> Function:
-    """A scalar function, and all that it calls, made to take `Value`s.
-
-    The copies see this module's primitives under those names, and any others that are given.
-    """
-    copies = _PRIMITIVES | primitives
-
-    def copy(name: str, value: Any) -> Any:
-        if name not in copies and isinstance(value, FunctionType):
-            used = value.__globals__.keys() & value.__code__.co_names
-            scope = {other: copy(other, value.__globals__[other]) for other in used}
-            copies[name] = FunctionType(value.__code__, scope | primitives)
-        return copies.get(name, value)
-
-    return copy(function.__name__, function)
+    """A scalar function, made to take `Value`s and lists of them."""
+    return with_primitives(function, **_PRIMITIVES, **primitives)
 
 
 def _record(kind: str, template: str, *operands: Any) -> Value:

@@ -1,0 +1,1 @@
+"""`fit` of Dask collections: a summary for each chunk, merged in a tree."""

@@ -1,0 +1,222 @@
+"""Cut Dask collections, and in-memory arguments beside them, into chunks that belong together.
+
+Each argument is cut wherever any of them is, so a chunk is a slice of one chunk of each.
+"""
+
+import itertools
+import math
+import sys
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from ...inputs.arrays import array_of
+from ...inputs.data import EVERYTHING
+from ...inputs.frames import frame_of
+from ...inputs.labels import grouping_of
+from ...inputs.options import LABELS
+from ...inputs.shapes import Shape, split_x, targets_of, weight_layout
+
+UNKNOWN: Any = math.nan  # one object, so that shapes which hold it compare equal
+# Dask's only optimisation of these graphs takes time that grows with the square of the chunks.
+AS_BUILT: dict[str, Any] = {"optimize_graph": False}
+
+Span = tuple[int, int]
+
+
+class Chunk(NamedTuple):
+    """The same rows of the same problems in every argument."""
+
+    values: tuple[Delayed, ...]
+    corners: dict[str, Shape]  # the argument of each value, and where in it the value starts
+    start: Shape  # the same along the batch axes and the rows
+
+
+class Cell(NamedTuple):
+    """Some problems, with all their rows."""
+
+    batch: tuple[Span, ...]
+    targets: tuple[Span, ...]
+    row_chunks: list[Chunk]
+
+
+class Grid(NamedTuple):
+    batch: Shape
+    targets: Shape
+    cells: list[Cell]  # the targets vary fastest
+    is_measured: bool  # if not, chunks of unknown length were paired in order
+
+
+class Argument:
+    """An array or a frame as a grid of blocks. In-memory data is a single block."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        if (xarray := sys.modules.get("xarray")) and isinstance(value, xarray.DataArray):
+            value = value.data
+        self.is_lazy = dask.is_dask_collection(value)
+        self.chunks: list[Sequence[Any]]
+        self.is_frame = not isinstance(value, da.Array)
+        if isinstance(value, da.Array):
+            if any(map(math.isnan, value.shape[value.ndim <= 2 :])):
+                value = value.copy().compute_chunk_sizes()
+            if name in ("X", LABELS) and value.ndim > 1:
+                value = value.rechunk({value.ndim - 1: -1})
+            # Optimised one by one, X and y would each recompute the chunks that they share.
+            self.blocks, self.chunks = value.to_delayed(optimize_graph=False), list(value.chunks)
+        elif self.is_lazy:
+            if not (hasattr(type(value), "divisions") and value.ndim):
+                raise TypeError(
+                    f"{name} is a Dask {type(value).__name__}; fit takes Dask arrays, frames and "
+                    "series. Compute it, or convert it with dask.array.from_delayed."
+                )
+            # Tuning joins partitions by how many columns are read, so differently in X and y.
+            with dask.config.set({"optimization.tune.active": False}):
+                partitions = value.to_delayed()
+            self.blocks = np.fromiter(partitions, object).reshape(-1, *[1] * (value.ndim - 1))
+            self.chunks = [[UNKNOWN] * len(partitions)]
+            self.chunks += [[len(value.columns)]] if value.ndim == 2 else []
+        else:
+            frame = frame_of(value, name)
+            self.is_frame = frame is not None
+            self.value = value if frame else array_of(value, name)
+            shape = (len(value),) if frame and frame.is_series else self.value.shape
+            self.chunks = [[length] for length in shape]
+        self._cuts: dict[tuple[Span, ...], Delayed] = {}
+
+    @property
+    def is_measured(self) -> bool:
+        return not (self.chunks and math.isnan(sum(self.chunks[0])))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(map(sum, self.chunks))
+
+    @cached_property
+    def edges(self) -> list[np.ndarray]:
+        """Where the blocks meet along each axis; to be read only once `chunks` is final."""
+        return [np.cumsum([0, *chunks]) for chunks in self.chunks]
+
+    def cut(self, spans: tuple[Span, ...]) -> Delayed:
+        """The values within `spans`, which must lie in one block."""
+        if spans not in self._cuts:
+            self._cuts[spans] = self._cut(spans)
+        return self._cuts[spans]
+
+    def _cut(self, spans: tuple[Span, ...]) -> Delayed:
+        index, within = [], []
+        for (start, stop), edges in zip(spans, self.edges, strict=True):
+            index.append(at := int(np.searchsorted(edges, start, "right")) - 1)
+            first, last = edges[at : at + 2].tolist()
+            is_whole = (start, stop) == (first, last)
+            within.append(EVERYTHING if is_whole else slice(start - first, stop - first))
+        sliced = partial(_sliced, tuple(within), self.is_frame)
+        if not self.is_lazy:
+            return dask.delayed(sliced(self.value), traverse=False)
+        block = self.blocks[tuple(index)]
+        return block if all(cut is EVERYTHING for cut in within) else dask.delayed(sliced)(block)
+
+
+def grid_of(given: dict[str, Any], measure: bool) -> Grid:
+    """`given` has "X", "y" and perhaps "weights", "sigma" and `LABELS`.
+
+    Unless `measure`, chunks of unknown length are paired in order wherever their numbers agree,
+    which spares a pass over the data.
+    """
+    labels = given.get(LABELS)
+    encode = not (labels is None or dask.is_dask_collection(labels) or frame_of(labels, LABELS))
+    arguments = {
+        name: Argument(name, value)
+        for name, value in given.items()
+        if not (encode and name == LABELS)
+    }
+    with_rows = [argument for argument in arguments.values() if argument.chunks]
+    is_paired = (
+        not (measure or encode)
+        and len(arguments["X"].chunks) <= 2
+        and not all(argument.is_measured for argument in with_rows)
+        and all(argument.is_lazy for argument in with_rows)
+        and len({len(argument.chunks[0]) for argument in with_rows}) == 1
+    )
+    if not is_paired:
+        _measure([argument for argument in with_rows if not argument.is_measured])
+    shapes = {
+        name: (UNKNOWN, *argument.shape[1:]) if is_paired and argument.chunks else argument.shape
+        for name, argument in arguments.items()
+    }
+    batch, rows, features = split_x(shapes["X"])
+    targets = targets_of(shapes["X"], shapes["y"])
+    if 0 in (*batch, rows, features, *targets):
+        raise ValueError(f"The input is empty: X has shape {shapes['X']} and y {shapes['y']}.")
+    if encode:
+        codes = grouping_of(labels, LABELS, rows, {}, None).codes(rows)
+        arguments[LABELS], shapes[LABELS] = Argument(LABELS, codes), (rows,)
+    for argument in arguments.values():
+        if is_paired and argument.chunks:
+            argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
+    axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
+    return Grid(batch, targets, _cells(arguments, axes, len(batch)), not is_paired)
+
+
+def _measure(arguments: list[Argument]) -> None:
+    first_columns = [a.blocks.reshape(len(a.blocks), -1)[:, 0] for a in arguments]
+    tasks = map(dask.delayed(len), itertools.chain(*first_columns))
+    lengths = iter(dask.compute(*tasks, **AS_BUILT))
+    for argument in arguments:
+        argument.chunks[0] = list(itertools.islice(lengths, len(argument.blocks)))
+
+
+def _axes(name: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> list[int | None]:
+    """For each axis of an argument, the axis of `y` that it runs along."""
+    row = len(batch)
+    if name == "X":
+        return [*range(row + 1), None][: len(shape)]
+    if name == LABELS:
+        if shape[:1] != (rows,) or len(shape) > 2:
+            raise ValueError(
+                f"{LABELS} needs one entry for each of {rows} rows, not shape {shape}."
+            )
+        return [row, None][: len(shape)]
+    if name != "y":
+        weight_layout(name, shape, batch, rows, targets)
+    return [row] if len(shape) == 1 else list(range(len(shape)))
+
+
+def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> list[Cell]:
+    edges: list[set[int]] = [set() for _ in axes["y"]]
+    for name, argument in arguments.items():
+        for axis, own in zip(axes[name], argument.edges, strict=True):
+            if axis is not None:
+                edges[axis].update(own.tolist())
+    spans = [list(itertools.pairwise(sorted(found))) for found in edges]
+
+    def chunk(place: tuple[Span, ...]) -> Chunk:
+        values, corners = {}, {}
+        for name, argument in arguments.items():
+            own = tuple(
+                (0, int(edges[-1])) if axis is None else place[axis]
+                for axis, edges in zip(axes[name], argument.edges, strict=True)
+            )
+            values[name], corners[name] = argument.cut(own), tuple(start for start, _ in own)
+        return Chunk(tuple(values.values()), corners, corners["y"][: row + 1])
+
+    return [
+        Cell(batch, targets, [chunk((*batch, rows, *targets)) for rows in spans[row]])
+        for batch in itertools.product(*spans[:row])
+        for targets in itertools.product(*spans[row + 1 :])
+    ]
+
+
+def _sliced(index: tuple[slice, ...], is_frame: bool, value: Any) -> Any:
+    if not is_frame:
+        return value[index]
+    import narwhals as nw
+
+    wrapped = getattr(value, "__wrapped__", value)  # a formulaic model matrix
+    frame = nw.from_native(wrapped, allow_series=True, pass_through=True)
+    only_rows = all(cut == EVERYTHING for cut in index[1:])
+    return nw.to_native(frame[index[0] if only_rows else index], pass_through=True)

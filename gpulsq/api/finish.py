@@ -1,0 +1,85 @@
+"""The last step of every call: the `Fit`, and the one warning that it may give."""
+
+import os
+import sys
+import warnings
+
+import numpy as np
+
+from ..inputs.options import Options
+from ..libraries import NUMPY, backend_of, to_host
+from ..numerics.trees import on_host, take
+from ..results.fit import Fit
+from ..results.state import Description, State
+from ..solution.records import Solution, Status, unpack_factor
+from ..solution.task import METHODS
+
+
+class RankWarning(UserWarning):
+    """The data does not determine every parameter."""
+
+
+def finish(description: Description, state: State, options: Options | None = None) -> Fit:
+    """With `options`, it need not look at answers that all passed the error estimate: they have
+    full rank, and looking would make a device wait."""
+    if backend_of(state.solution.status) is not NUMPY and description.origin.library == "numpy":
+        state = on_host(state)
+    fit, solution = Fit(description, state), state.solution
+    if options is not None and options.method == "auto" and METHODS[state.method] == "cholesky":
+        return fit
+    backend = backend_of(solution.status)
+    with backend.context_for(solution, solution.targets.params):
+        if backend.xp.count_nonzero(solution.status == Status.RANK_DEFICIENT.value):
+            warnings.warn(_rank_message(fit, solution), RankWarning, _caller_depth())
+    return fit
+
+
+def _rank_message(fit: Fit, solution: Solution) -> str:
+    terms = fit.description.terms
+    deficient = to_host(solution.status) == Status.RANK_DEFICIENT
+    names = ("intercept",) * terms.first + fit.names
+    dependent = np.flatnonzero(to_host(solution.designs.dependent).any(axis=0))
+    example = take(solution.designs, np.flatnonzero(deficient.any(axis=1))[:1])
+    combinations = unpack_factor(terms, to_host(example.factor))[0] != 0
+    causes, constant = [], False
+    for term in dependent[:5]:
+        others = [names[other] for other in np.flatnonzero(combinations[term, 1:term]) + 1]
+        if not to_host(example.dependent)[0, term]:
+            causes.append(f"{names[term]!r} depends on earlier columns")
+        elif others:
+            causes.append(f"{names[term]!r} depends on {_listed(others)}")
+        else:
+            causes.append(f"{names[term]!r} is {'constant' if terms.intercept else 'zero'}")
+            constant = terms.intercept
+    more = f"; and {len(dependent) - 5} more" * (len(dependent) > 5)
+    subject = (
+        "The problem is"
+        if deficient.size == 1
+        else f"{deficient.sum():,} of {deficient.size:,} problems are"
+    )
+    fix = "Drop the dependent columns, or pass ridge=."
+    if (rows := int(to_host(example.nobs)[0])) < len(fit.names):
+        causes, more = (
+            [f"{rows} rows cannot determine {len(fit.names)} parameters", *causes[:1]],
+            "",
+        )
+        fix = "Use more rows or fewer terms, or pass ridge=."
+        if fit.shape == (terms.features,):
+            fix += " For one fit along each row of X and y, pass X[..., None]."
+    elif constant:
+        fix = "If X has a constant column of its own, pass intercept=False; else drop the column."
+    return (
+        f"{subject} rank deficient: {'; '.join(causes)}{more}. The solution of least norm is "
+        f"returned, with NaN errors for the parameters that the data does not determine. {fix}"
+    )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + f" and {len(names) - 5} more" * (len(names) > 5)
+
+
+def _caller_depth() -> int:
+    package, frame, depth = os.path.dirname(os.path.dirname(__file__)), sys._getframe(1), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package + os.sep):
+        frame, depth = frame.f_back, depth + 1
+    return depth

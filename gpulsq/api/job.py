@@ -1,0 +1,126 @@
+"""What every way of fitting does first: state the task, choose the engine, and enter its device."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..covariance.protocol import Estimator
+from ..covariance.second_pass import SecondPass
+from ..inputs.convert import rounding_of
+from ..inputs.data import Data
+from ..inputs.faults import refuse_invalid
+from ..inputs.noise_floor import NoiseFloor
+from ..inputs.options import Options
+from ..inputs.prepare import Inputs
+from ..kernels.engine import Engine, choose_engine
+from ..numerics.products import longest_sum
+from ..results.state import Description, State
+from ..solution.accept import LAST_DIGITS_PARAMETERS, LAST_DIGITS_ROWS
+from ..solution.task import Task
+from ..solve.escalate import Outcome
+from ..sources.rows import RowSource
+from ..terms.kinds import terms_for
+
+PROBLEM_COST = 64  # what solving one more problem costs the array engine, in values read
+
+
+def task_of(
+    options: Options, inputs: Inputs, is_batch: bool = True, min_rows: int | None = None
+) -> Task:
+    """`is_batch` is False for groups and windows. `min_rows` replaces the usual default."""
+    data, (batch, _, targets) = inputs.data, inputs.data.y.shape
+    terms = terms_for(options, data.features)
+    parameters, last_digits_rows = terms.size - terms.first, 0.0
+    if options.method == "extended":
+        last_digits_rows = math.inf
+    elif options.method == "auto" and is_batch and batch == targets == 1:
+        last_digits_rows = LAST_DIGITS_ROWS * (parameters <= LAST_DIGITS_PARAMETERS)
+    return Task(
+        terms=terms,
+        rounding=rounding_of(data.x),
+        ridge=options.penalty,
+        min_rows=int(
+            options.min_rows or min_rows or (parameters if options.penalty is None else 1)
+        ),
+        allow_wide=is_batch and options.min_rows is None,
+        method=options.method,
+        sum_length=longest_sum(terms.size),
+        last_digits_rows=last_digits_rows,
+    )
+
+
+def with_noise_floor(task: Task, data: Data) -> Task:
+    """For a call that drops rows from a single design and sees all of it."""
+    applies = data.drop and data.y.shape[0] == 1 and task.ridge is None
+    return replace(task, noise_floor=NoiseFloor(data)) if applies else task
+
+
+class Job:
+    """One call's task on its engine. `start_job` makes it."""
+
+    def __init__(self, options: Options, inputs: Inputs, task: Task, engine: Engine) -> None:
+        self.options, self.inputs, self.task, self.engine = options, inputs, task, engine
+        self._is_scanned = False
+
+    def refuse_invalid(self) -> None:
+        """Raise if the input has an invalid value. It is scanned at most once."""
+        if not self._is_scanned:
+            refuse_invalid(self.inputs, self.options.missing)
+            self._is_scanned = True
+
+    def state(self, outcome: Outcome, source: RowSource, estimator: Estimator | None) -> State:
+        """What a `Fit` keeps of an outcome, with any robust errors from a second pass."""
+        if estimator is None:
+            return State(*outcome)
+        rows = SecondPass(self.engine, self.task.terms, source, outcome.answer)
+        return State(outcome.answer, outcome.method, estimator.share(rows, is_whole=True).robust())
+
+    def description(self, **changes: Any) -> Description:
+        inputs, data = self.inputs, self.inputs.data
+        description = Description(
+            terms=self.task.terms,
+            batch=inputs.batch,
+            targets=inputs.targets,
+            feature_names=inputs.features.names,
+            target_names=inputs.target_names,
+            single_precision=self.task.terms.is_linear and inputs.is_single_precision,
+            backend=self.engine.backend_name,
+            engine=self.engine.name,
+            cov=str(self.options.cov),
+            weighting=None if data.weights is None else "sigma" if data.is_sigma else "weights",
+            penalised=self.task.ridge is not None,
+            origin=inputs.origin,
+        )
+        return replace(description, **changes) if changes else description
+
+
+@contextmanager
+def start_job(options: Options, inputs: Inputs, task: Task, problems: int) -> Iterator[Job]:
+    """A job for about so many `problems`, with its engine's settings and device in force."""
+    origin, (batch, rows, targets) = inputs.origin, inputs.data.y.shape
+    values = batch * rows * (task.terms.size + targets) + problems * PROBLEM_COST
+    engine = choose_engine(options, origin, inputs.card, task.terms, values)
+    with ExitStack() as stack:
+        if origin.library not in ("numpy", engine.backend.name):
+            stack.enter_context(origin.backend.context(origin.device))
+        stack.enter_context(engine.backend.context(engine.device))
+        if engine.kernels and (length := engine.kernels.longest_sum(task.terms)) > task.sum_length:
+            task = replace(task, sum_length=length)
+        if options.progress:
+            advance = stack.enter_context(_progress_bar(batch * rows * targets))
+            engine = engine._replace(report_progress=advance)
+        job = Job(options, inputs, task, engine)
+        if inputs.data.drop and options.missing == "raise":
+            job.refuse_invalid()  # once masked entries have become NaN, the two look the same
+        yield job
+
+
+@contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, unit=" rows", unit_scale=True, desc="gpulsq") as bar:
+        yield lambda count: bar.update(min(count, total - bar.n))  # rows may be read twice
+        bar.update(total - bar.n)

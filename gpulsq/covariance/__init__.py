@@ -1,0 +1,1 @@
+"""Robust covariances, from a second pass over the rows."""

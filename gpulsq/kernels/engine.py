@@ -1,0 +1,83 @@
+"""Where a call runs, and whether kernels or array operations do the work."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from ..inputs.data import Data
+from ..inputs.options import Options
+from ..libraries import NUMPY, Backend, BackendError, load
+from ..libraries.origin import Origin
+from ..terms.protocol import Terms
+from .protocol import Kernels
+
+# Below this many values NumPy takes a millisecond or two, which is not worth loading Numba for.
+KERNEL_VALUES = 1 << 17
+
+
+class Engine(NamedTuple):
+    backend_name: str  # as the caller knows it
+    backend: Backend  # what computes: JAX arrays reach the kernels as NumPy or CuPy views
+    device: Any = None
+    kernels: Kernels | None = None
+    interprets: bool = False  # whether a lone small problem may be solved on Python floats
+    report_progress: Callable[[int], object] | None = None  # told how much of y has been read
+
+    @property
+    def name(self) -> str:
+        return "array" if self.kernels is None else "kernel"
+
+    def holds(self, data: Data) -> bool:
+        """Whether it can read all of `data` as it lies."""
+        return self.kernels.holds(data) if self.kernels else data.is_on(self.backend)
+
+    def load(self, data: Data) -> Data:
+        return self.kernels.load(data) if self.kernels else data.moved(self.backend)
+
+
+def choose_engine(
+    options: Options, origin: Origin, card: int | None, terms: Terms, values: int
+) -> Engine:
+    """For so many `values` of data from `origin`, held on `card` if that is not None."""
+    backend = origin.backend if options.backend is None else load(options.backend)
+    device = card if backend.name == "cupy" else origin.device
+    if backend.name not in ("cupy", origin.library):
+        device = None
+    array = Engine(backend.name, backend, device)
+    if options.engine == "array":
+        return array
+    if options.engine == "auto" and backend is NUMPY and values < KERNEL_VALUES:
+        return Engine(backend.name, backend, interprets=True)
+    found = (
+        "method='qr' does not use them" if options.method == "qr" else _with_kernels(array, terms)
+    )
+    if isinstance(found, Engine):
+        return found
+    if options.engine == "kernel":
+        raise BackendError(f"engine='kernel' cannot run: {found}. Pass engine='auto' or 'array'.")
+    return array
+
+
+def _with_kernels(array: Engine, terms: Terms) -> Engine | str:
+    """`array` with the kernels for its device, or why there are none."""
+    backend, device = array.backend, array.device
+    if terms.tables is None:
+        return "they cannot build these terms"
+    if backend.name == "jax":
+        from ..libraries import jax
+
+        target = jax.JAX.device(device)
+        if (card := jax.card_of(target)) is not None and find_spec("cupy"):
+            backend, device = load("cupy"), card
+        elif target.platform == "cpu":
+            backend, device = NUMPY, None
+        else:
+            return f"JAX arrays on a {target.platform.upper()} reach kernels only through CuPy"
+    kernels: Kernels
+    if backend is NUMPY:
+        from .cpu.launch import CPU_KERNELS as kernels
+    elif backend.name == "cupy":
+        from .cuda.launch import CUDA_KERNELS as kernels
+    else:
+        return f"there are none for {backend.name} arrays"
+    return kernels.refusal(terms, device) or Engine(array.backend_name, backend, device, kernels)

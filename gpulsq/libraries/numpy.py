@@ -1,0 +1,82 @@
+"""NumPy."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .backend import Backend, Result, exponent_limit
+from .linalg import Array, LinearAlgebra
+from .threads import in_parallel
+
+ARRAY_THREADS = 4  # more would only wait for the GIL, each holding its temporaries
+
+
+class MutableBackend(Backend):
+    """What NumPy and CuPy have in common."""
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return array
+
+    def numpy_dtype(self, array: Array) -> np.dtype:
+        return array.dtype
+
+    def cast(self, array: Array) -> Array:
+        return array.astype(np.float64, copy=False)
+
+    def power_of_two(self, exponent: Array) -> Array:
+        xp, limit = self.xp, exponent_limit(single_precision=False)
+        biased = xp.minimum(xp.maximum(exponent, -limit), limit).astype(np.int64) + 1023
+        return (biased << 52).view(np.float64)
+
+    def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
+        if array.shape[0] > 1 or batch.shape[0] > rows.shape[0]:
+            return array[batch, rows]
+        table = array[0]  # `take` is much the quicker, but would first copy a strided array
+        return table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+
+    def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
+        array[self.xp.asarray(positions)] = values
+        return array
+
+    def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
+        """Without holding all the blocks beside the result."""
+        start, *others = cuts
+        first = function(start)
+        if not others:
+            return first
+        shape = (*first.shape[:axis], others[-1].stop, *first.shape[axis + 1 :])
+        result, before = self.xp.empty(shape, dtype=first.dtype), (slice(None),) * axis
+        result[(*before, start)] = first
+        self.map(lambda cut: result.__setitem__((*before, cut), function(cut)), others)
+        return result
+
+
+class NumPyAlgebra(LinearAlgebra):
+    def triangle(self, matrices: Array) -> Array:
+        return self.xp.linalg.qr(matrices, mode="r")
+
+
+class NumPyBackend(MutableBackend):
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array.reshape(shape)
+
+    def map(
+        self, function: Callable[[Any], Result], items: Sequence[Any], threaded: bool = True
+    ) -> list[Result]:
+        if not threaded:
+            return super().map(function, items, threaded)
+        results: list[Any] = [None] * len(items)
+
+        def work(index: int, _: int) -> None:
+            with self.context():
+                results[index] = function(items[index])
+
+        in_parallel(work, len(items), 1, ARRAY_THREADS)
+        return results
+
+
+NUMPY = NumPyBackend("numpy", np, NumPyAlgebra(np))

@@ -1,0 +1,310 @@
+"""The numbers of a fit: its parameters, their uncertainty, and predictions."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..inputs.options import require_choice
+from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
+from ..libraries.origin import Origin
+from ..numerics.trees import put_all, tree_map
+from ..solution.records import Solution
+from ..solution.task import METHODS
+from . import inference
+from .contrasts import FTest, TTest, echelon, hypothesis_of
+from .distributions import f_tail, t_tails
+from .new_rows import NewRows
+from .prediction import fitted_values
+from .state import Solved, State, in_float64, solved_of
+from .stored import Stored, read_only
+
+
+class Statistics(Stored):
+    """All of a `Fit` but its display. Arrays start with the axes `shape`."""
+
+    # What was fitted, and what ran.
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A name for each entry of `params`."""
+        terms, names = self.description.terms, self.description.feature_names
+        return terms.names(names or [f"x{feature}" for feature in range(terms.features)])
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The sorted distinct labels of a grouped fit."""
+        labels = self.description.groups
+        return None if labels is None else read_only(labels.values)
+
+    @property
+    def degree(self) -> Any:
+        """The degree; after `select_degree`, that of each problem."""
+        if self._state.degree is None:
+            return self.description.terms.degree
+        return self._compute(lambda solved: solved.degree, "int64")
+
+    @property
+    def method(self) -> str:
+        """The most careful method that any problem needed."""
+        code = self._state.method
+        return "qr" if any_traced(code) else METHODS[int(np.max(to_host(code)))]
+
+    @property
+    def backend(self) -> str:
+        return self.description.backend
+
+    @property
+    def engine(self) -> str:
+        return self.description.engine
+
+    # Parameters.
+
+    @cached_property
+    def params(self) -> Array:
+        """`[intercept, *coef]`, or just `coef` without an intercept."""
+        return self._parameters(slice(self.description.terms.first, None))
+
+    @cached_property
+    def coef(self) -> Array:
+        """In the caller's own units and powers."""
+        return self._parameters(slice(1, None))
+
+    @cached_property
+    def intercept(self) -> Array:
+        return self._parameters(0)
+
+    # One value for each problem.
+
+    @cached_property
+    def status(self) -> Array:
+        """Integers that compare equal to the members of `Status`."""
+        return self._compute(lambda solved: solved.targets.status)
+
+    @cached_property
+    def nobs(self) -> Array:
+        """The rows used: neither dropped nor of weight 0."""
+        return self._compute(lambda solved: solved.designs.nobs, "int64")
+
+    @cached_property
+    def rank(self) -> Array:
+        """The number of independent terms, the intercept included."""
+        return self._of_model(inference.rank, "int64")
+
+    @cached_property
+    def dof(self) -> Array:
+        """`nobs - rank`"""
+        return self._of_model(inference.dof, "int64")
+
+    @cached_property
+    def rss(self) -> Array:
+        """The weighted sum of squared residuals."""
+        return self._compute(lambda solved: solved.targets.residual**2)
+
+    @cached_property
+    def sigma(self) -> Array:
+        """The residual standard deviation, `sqrt(rss / dof)`."""
+        return self._of_model(inference.sigma)
+
+    @cached_property
+    def r2(self) -> Array:
+        """About the mean if the terms span a constant, otherwise about zero."""
+        return self._compute(lambda solved: 1 - inference.unexplained(solved))
+
+    @cached_property
+    def r2_adj(self) -> Array:
+        return self._of_model(inference.r2_adj)
+
+    @cached_property
+    def aic(self) -> Array:
+        return self._of_model(lambda terms, solved: inference.information(terms, solved, "aic"))
+
+    @cached_property
+    def bic(self) -> Array:
+        return self._of_model(lambda terms, solved: inference.information(terms, solved, "bic"))
+
+    @cached_property
+    def cond(self) -> Array:
+        """The condition number of the shifted, scaled design; infinite if it is singular."""
+        return self._of_model(inference.condition)
+
+    # Uncertainty. NaN wherever the data does not determine the quantity.
+
+    @cached_property
+    def stderr(self) -> Array:
+        return self._export(self._errors, self._error_dtype)
+
+    @cached_property
+    def cov(self) -> Array:
+        self._require_errors()
+        return self._compute(
+            lambda solved: inference.covariance(self.description, solved), self._error_dtype
+        )
+
+    @cached_property
+    def tvalues(self) -> Array:
+        with self._computing():
+            return self._export(self._estimates / self._errors, self._error_dtype)
+
+    @cached_property
+    def pvalues(self) -> Array:
+        """Two-sided, for the hypothesis that the parameter is 0."""
+        with self._computing():
+            return self._export(self._t_tails(self._estimates / self._errors), self._error_dtype)
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Lower and upper limits on the last axis: `(*shape, parameters, 2)`."""
+        backend = self._backend
+        with self._computing():
+            reach = self._errors * inference.critical_value(self.description, self._solved, level)
+            limits = [self._estimates - reach, self._estimates + reach]
+            return self._export(backend.xp.stack(limits, axis=-1), self._error_dtype)
+
+    def t_test(self, c: Any, value: Any = 0.0) -> TTest:
+        """Test `c @ params == value`; each row of a two-dimensional `c` by itself."""
+        self._require_errors()
+        description, (matrix, values) = self.description, hypothesis_of(c, value, self.names)
+
+        def statistic(solved: Solved) -> Array:
+            rows, goal = (
+                backend.cast(backend.from_host(a)) for a in (np.atleast_2d(matrix), values)
+            )
+            vectors = inference.contrast_vectors(description.terms, solved, rows)
+            whitened = inference.whiten(description.terms, solved, vectors)
+            effect = solved.targets.params[..., description.terms.first :] @ rows.mT - goal
+            return effect / inference.errors(description, solved, *whitened)
+
+        backend = self._backend
+        with self._computing():
+            t = self._in_blocks(statistic)
+            results = (t, self._t_tails(t))
+            return TTest(*(self._export(a if matrix.ndim == 2 else a[..., 0]) for a in results))
+
+    def f_test(self, C: Any, value: Any = 0.0) -> FTest:
+        """Test all the rows of `C @ params == value` together."""
+        self._require_errors()
+        description, solved = self.description, self._solved
+        matrix, values = echelon(*hypothesis_of(C, value, self.names))
+        with self._computing():
+            f = self._in_blocks(
+                lambda part: inference.f_statistic(description, part, matrix, values)
+            )
+            freedom = inference.positive(inference.dof(description.terms, solved))
+            if solved.robust is not None and solved.robust.clusters is not None:
+                freedom = inference.positive(solved.robust.clusters - 1)
+            known = description.weighting == "sigma" and solved.robust is None
+            tail = f_tail(f, len(matrix), None if known else freedom)
+            return FTest(self._export(f), self._export(tail))
+
+    # New rows.
+
+    def predict(self, X: Any, *, groups: Any = None) -> Array:
+        """Fitted values, `(*batch, m, *targets)`, for `X` of shape `(m, M)` or `(*batch, m, M)`.
+
+        Frames are matched by column name. With `groups`, each row is predicted by its own group.
+        """
+        with self._new_rows(X, groups) as rows:
+            return rows.export(rows.evaluate(fitted_values))
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        groups: Any = None,
+    ) -> tuple[Array, Array]:
+        """`(lower, upper)` for the mean response at `X`, or for a new `"observation"` there."""
+        self._require_errors()
+        require_choice("kind", kind, ("mean", "observation"))
+        with self._new_rows(X, groups, weights, sigma) as rows:
+            centre, reach = rows.evaluate(fitted_values), rows.reach(level, kind, weights, sigma)
+            return rows.export(centre - reach), rows.export(centre + reach)
+
+    # For display, export and plots.
+
+    @property
+    def has_values(self) -> bool:
+        """False under tracing, and after a tree map has put other things in place of the arrays."""
+        status, description = self._state.solution.status, self.description
+        is_array = isinstance(status, np.ndarray) or backend_of(status) is not NUMPY
+        return (
+            is_array
+            and not any_traced(self._state)
+            and backend_of(status).numpy_dtype(status) == np.int8
+            and status.ndim >= 2
+            and math.prod(status.shape[-2:]) == math.prod(description.batch + description.targets)
+        )
+
+    def problem_at(self, position: int) -> Self:
+        """The problem at a flat `position`, as a NumPy fit of its own in float64."""
+        index = np.unravel_index(position, self._solved.targets.status.shape)
+
+        def pick(array: Array) -> np.ndarray:
+            starts = (int(at) % size for at, size in zip(index, array.shape, strict=False))
+            return in_float64(array[(*(slice(at, at + 1) for at in starts), ...)])[0]
+
+        with self._computing():
+            designs, targets, robust, degree = tree_map(pick, self._solved)
+        solution = Solution(tree_map(lambda array: array[0], designs), targets)
+        description = replace(
+            self.description,
+            batch=(),
+            targets=(),
+            groups=None,
+            origin=Origin(),
+            single_precision=False,
+        )
+        return type(self)(description, State(solution, 0, robust, degree))
+
+    # Shared by the statistics above.
+
+    @cached_property
+    def _errors(self) -> Array:
+        self._require_errors()
+        description, solved = self.description, self._solved
+        with self._computing():
+            is_stored = self._on_cuda_kernels and solved.robust is None
+            if is_stored and not inference.lacks_stored_errors(description.terms, solved):
+                return inference.stored_errors(description, solved)
+            return self._in_blocks(lambda part: inference.standard_errors(description, part))
+
+    @property
+    def _on_cuda_kernels(self) -> bool:
+        return self.engine == "kernel" and self._backend.name == "cupy"
+
+    @property
+    def _estimates(self) -> Array:
+        return self._solved.targets.params[..., self.description.terms.first :]
+
+    @contextmanager
+    def _new_rows(self, X: Any, groups: Any, *others: Any) -> Iterator[NewRows]:
+        fit = self
+        if any_traced((X, *others)) and not any_traced(self._state):
+            fit = Statistics(self.description, put_all(load("jax"), self._state))
+        solved = solved_of(fit.description, fit._state)
+        with fit._backend.context_for((fit._state, X, *others), solved.targets.params):
+            batch = self.shape[: len(self.shape) - len(self.description.targets)]
+            yield NewRows(self.description, solved, batch, X, groups)
+
+    def _require_errors(self) -> None:
+        if self.description.penalised:
+            raise ValueError(
+                "A ridge fit has no standard errors, tests or intervals: they would ignore its "
+                "bias and mislead. Fit with ridge=0 to get them."
+            )
+
+    def _t_tails(self, statistic: Array) -> Array:
+        freedom = inference.reference_dof(self.description, self._solved)
+        tails = t_tails
+        if self._on_cuda_kernels:
+            from ..kernels.cuda.launch import CUDA_KERNELS
+
+            tails = CUDA_KERNELS.t_tails
+        return tails(statistic, None if freedom is None else freedom[..., None])

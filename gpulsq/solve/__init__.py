@@ -1,0 +1,1 @@
+"""Solve each problem by the quickest method that is accurate enough for it."""

@@ -1,0 +1,32 @@
+"""Bring rows to the engine, whole or a few problems at a time, and solve them there."""
+
+import math
+from collections.abc import Callable
+
+from ..kernels.engine import Engine
+from ..numerics.trees import concat
+from ..solution.merge import join_targets
+from ..solution.task import Task
+from ..sources.batch import Batch
+from ..sources.rows import RowSource
+from .escalate import Outcome, escalate
+from .policy import stages_for
+
+
+def solve_rows(
+    task: Task, engine: Engine, source: RowSource, refuse_invalid: Callable[[], None]
+) -> Outcome:
+    chunks = source.problem_chunks(engine) if isinstance(source, Batch) else [source]
+    if len(chunks) == 1:
+        source = source.placed(engine)
+        outcome = escalate(stages_for(task, engine, source), task, engine, source, refuse_invalid)
+        if engine.report_progress is not None and not source.is_streamed(engine):
+            engine.report_progress(math.prod(source.data.y.shape))
+        return outcome
+    solutions, methods = zip(
+        *(solve_rows(task, engine, chunk, refuse_invalid) for chunk in chunks), strict=True
+    )
+    share_design = source.data.y.shape[0] == 1 and not source.separate
+    return Outcome(
+        join_targets(task.terms, solutions) if share_design else concat(solutions), max(methods)
+    )

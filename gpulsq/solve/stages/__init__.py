@@ -1,0 +1,1 @@
+"""The ways to solve, one to a file. solve/policy.py lists them."""

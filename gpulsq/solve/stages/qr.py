@@ -1,0 +1,75 @@
+"""Householder QR of blocks of rows, then Gram-Schmidt on its triangle to find the rank."""
+
+from ...kernels.engine import Engine
+from ...libraries import Array, backend_of
+from ...numerics.arithmetic import unit_roundoff
+from ...numerics.scalar import is_finite
+from ...numerics.trees import concat, fold
+from ...solution.records import Solution
+from ...solution.task import Task
+from ...sources.protocol import Source
+from ...sources.rows import RowSource
+from ...summary.qr import QRSummary, merge_qr_summaries, qr_summary_of
+from ...terms.scaling import Scaling
+from ..elimination import eliminate_rows
+from ..escalate import Stage
+from ..from_sums import by_targets
+from ..rank import RankFinder, Totals, without_constant
+
+QR_FLOOR = 32  # in unit roundoffs: what QR itself can leave of a dependent term
+
+
+class QR(Stage):
+    method, is_final = "qr", True
+
+    def suits(self, task: Task, engine: Engine, source: Source) -> bool:
+        return source.rewound() is not None
+
+    def solve(self, task: Task, engine: Engine, source: Source) -> Solution:
+        backend, terms = engine.backend, task.terms
+
+        def of_bundle(bundle: RowSource) -> Solution:
+            # Short blocks keep the rounding of a QR independent of the number of rows, but each
+            # adds a triangle that must be factored again.
+            rows = max(backend.block_values >> 6, 8 * terms.size)
+            blocks = bundle.blocks(
+                backend, min(rows, bundle.block_rows(backend, terms, per_term=40))
+            )
+            scaling = bundle.scaling(backend, terms)
+            summaries = (qr_summary_of(terms, block, scaling) for block in blocks)
+            return solve_qr_summary(task, scaling, fold(merge_qr_summaries, summaries))
+
+        return by_targets(
+            lambda part: part.rewound().map_bundles(of_bundle, backend, terms), task, engine, source
+        )
+
+
+def solve_qr_summary(task: Task, scaling: Scaling, summary: QRSummary) -> Solution:
+    terms, (matrix, targets, outside, row_counts) = task.terms, summary
+    xp, finder = backend_of(matrix).xp, RankFinder(task, scaling, row_counts, extended=False)
+    # Without an intercept the constant is one more target, to learn whether the terms span it.
+    system, right = matrix, concat([targets, matrix[..., : terms.first]], -1)
+    if finder.penalty is not None:
+        system = concat([system, finder.penalty], 1)
+        right = concat([right, xp.zeros_like(finder.penalty[..., :1] * right[:, :1, :])], 1)
+    norms = xp.sqrt(xp.vecdot(system.mT, system.mT))
+    tolerance = finder.tolerance(matrix.mT @ matrix, norms, QR_FLOOR * unit_roundoff(matrix))
+
+    eliminated, residuals = eliminate_rows(system, right, terms.first, tolerance)
+    residuals = residuals[..., : matrix.shape[1]]
+    left = xp.vecdot(residuals, residuals)
+    eliminated, rss, has_constant = without_constant(terms, eliminated, left, tolerance)
+
+    def rss_of(internal: Array) -> Array:
+        left = targets.mT - internal @ matrix.mT
+        return xp.vecdot(left, left) + outside
+
+    ones = matrix[..., :1] / norms[:, None, :1]
+    spread = (targets - xp.where(has_constant[:, None, None], ones @ (ones.mT @ targets), 0.0)).mT
+    totals = Totals(
+        rss=rss + outside,
+        tss=xp.vecdot(spread, spread) + outside,
+        has_constant=has_constant,
+        finite=is_finite(xp.sum(norms, axis=-1)[:, None] + rss + outside),
+    )
+    return finder.solution(eliminated, norms, tolerance, totals, rss_of)

@@ -1,0 +1,135 @@
+"""One small problem, by the kernels' scalar functions run as plain Python.
+
+A few hundred operations on floats beat a hundred calls into NumPy, and need no compiler.
+"""
+
+import math
+
+import numpy as np
+
+from ...kernels.engine import Engine
+from ...kernels.scalar import (
+    INTERNAL,
+    INVERSE,
+    RAW,
+    KernelSpec,
+    expand_terms,
+    keeps_last_digits,
+    solve_design,
+    solve_target,
+    spec_of,
+    work_size,
+)
+from ...libraries import NUMPY
+from ...numerics.double_double import DoubleDouble, rounded
+from ...numerics.packed import packed, row_start
+from ...numerics.products import BLAS_SUM_LENGTH
+from ...numerics.scalar import NAN, with_primitives
+from ...solution.accept import sum_error
+from ...solution.records import REDO, Designs, Solution, Status, Targets
+from ...solution.task import Task
+from ...sources.batch import Batch
+from ...sources.protocol import Source
+from ...summary.rows import Rows, rows_of
+from ...terms.protocol import Terms
+from ..escalate import Stage
+
+MAX_SMALL_TERMS = 14  # beyond this, NumPy's linear algebra is quicker
+MAX_SMALL_ROWS = 1 << 14  # one matrix product adds them all
+
+# Python's floats raise where a kernel's give NaN or infinity. NumPy's are slower but do not, so one
+# of those stands for every zero that may become a divisor.
+ZERO = np.float64(0)
+
+
+def _root(value: float) -> float:
+    return math.sqrt(value) if value > 0 else ZERO if value == 0 else NAN
+
+
+_solve_design, _solve_target, _keeps_last_digits = (
+    with_primitives(function, sqrt=_root)
+    for function in (solve_design, solve_target, keeps_last_digits)
+)
+
+
+class SmallProblem(Stage):
+    method = "cholesky"
+
+    def suits(self, task: Task, engine: Engine, source: Source) -> bool:
+        if not (engine.interprets and task.method != "lu" and isinstance(source, Batch)):
+            return False
+        (batch, rows, targets), terms = source.data.y.shape, task.terms
+        is_small = terms.size <= MAX_SMALL_TERMS + 1 and rows <= MAX_SMALL_ROWS
+        return batch == targets == 1 and is_small and terms.tables is not None
+
+    def solve(self, task: Task, engine: Engine, source: Batch) -> Solution:
+        spec, rows = spec_of(task), rows_of(source.data, NUMPY)
+        sums, shifts = _packed_sums(task.terms, spec, rows)
+        usable = present = float(source.longest)
+        log_weight = 0.0
+        if rows.usable is not None:
+            usable, present, log_weight = rows.counts_by_row()[0].sum(axis=0).tolist()
+        noise = [0.0] * spec.features
+        if task.noise_floor is not None and usable < present:
+            noise = task.noise_floor.values.tolist()
+
+        error, work = sum_error(min(usable, BLAS_SUM_LENGTH)), [0.0] * work_size(spec.size)
+        rounding, ridge = task.rounding.tolist(), task.ridge
+        design = _solve_design(spec, sums, shifts, rounding, noise, True, ridge, error, work)
+        status, residual, total = _solve_target(
+            spec, sums, row_start(spec.size), design, shifts[-1], usable, present,
+            task.min_rows, ridge, error, work,
+        )  # fmt: skip
+        _, _, has_constant, _, kappa = design
+        owes_digits = status == Status.OK and usable <= task.last_digits_rows
+        if owes_digits and not _keeps_last_digits(spec, kappa, sums[-1], residual, error, work):
+            status = REDO
+
+        def section(start: int, length: int) -> np.ndarray:
+            return np.array([work[start * spec.size :][:length]])
+
+        designs = Designs(
+            shift=np.array([shifts[:-1]]),
+            exponent=np.zeros((1, spec.features), np.int32),
+            factor=section(INVERSE, row_start(spec.size)),
+            dependent=np.zeros((1, spec.size), bool),
+            unit_error=np.zeros((1, spec.size)),
+            nobs=np.array([usable]),
+            log_weight=np.array([log_weight]),
+            has_constant=np.array([has_constant]),
+        )
+        targets = Targets(
+            params=section(RAW, spec.size)[None],
+            internal=section(INTERNAL, spec.size)[None],
+            y_shift=np.array([shifts[-1:]]),
+            residual=np.array([[residual]]),
+            total=np.array([[total]]),
+            status=np.array([[status]], np.int8),
+        )
+        return Solution(designs, targets)
+
+
+def _packed_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float], list[float]]:
+    """The sums without the row counts, and the shifts of the features and then the target."""
+    size, count, root = terms.size, rows.x.shape[1], rows.root()
+    # Stored by column: the terms, the weighted target, then the shifted features and target.
+    columns = np.empty((size + 1 + terms.features + 1, count))
+    values = columns[size + 1 :]
+    values[:-1], values[-1] = rounded(rows.x)[0].T, rounded(rows.y)[0, :, 0]
+    columns[0] = 1.0 if root is None else root[0, :, 0]
+    weights = columns[0] if root is None else columns[0] ** 2
+    shifts = values @ weights / (count if root is None else weights.sum() or 1.0)
+    if not terms.intercept:
+        shifts[-1 if terms.is_shifted else 0 :] = 0.0
+    values -= shifts[:, None]
+    for own, part in ((values[:-1], rows.x), (values[-1:], rows.y)):
+        if isinstance(part, DoubleDouble):
+            own += part.low[0].T
+    if terms.is_linear and root is None:
+        columns = columns[size:]
+        columns[0] = 1.0
+    else:
+        expand_terms(spec, columns, values, shifts, 1, 1)
+        np.multiply(values[-1], columns[0], out=columns[size])
+        columns = columns[: size + 1]
+    return [value or ZERO for value in packed(columns @ columns.T).tolist()], shifts.tolist()

@@ -1,0 +1,1 @@
+"""Which rows make a problem."""

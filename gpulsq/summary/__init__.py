@@ -1,0 +1,1 @@
+"""The small, mergeable summaries of rows from which problems are solved."""

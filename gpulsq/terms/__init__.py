@@ -1,0 +1,1 @@
+"""How features become the columns of a design matrix."""

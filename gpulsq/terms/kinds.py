@@ -1,0 +1,25 @@
+"""The kinds of term, and the choice among them."""
+
+from collections.abc import Callable
+
+from ..inputs.options import Options
+from .polynomial import polynomial_for
+from .protocol import Terms
+
+MAX_TERMS = 4096
+
+# Each returns its terms, or None if the options do not ask for them. The first to answer is used.
+KINDS: list[Callable[[Options, int], Terms | None]] = [polynomial_for]
+
+
+def terms_for(options: Options, features: int) -> Terms:
+    terms = next(filter(None, (kind(options, features) for kind in KINDS)))
+    if (count := terms.size - terms.first) > MAX_TERMS:
+        fixes = (
+            "Use fewer features or a lower degree" + ", or no interactions" * options.interactions
+        )
+        raise ValueError(
+            f"The model has {count:,} terms ({features:,} features at degree "
+            f"{options.degree}); the limit is {MAX_TERMS:,}. {fixes}."
+        )
+    return terms
