@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -191,4 +190,4 @@ def _lazy_statistics(
 
 def _host_statistics(wanted: tuple[str, ...], answer: Any) -> dict[str, Any]:
     description, state = answer
-    return _statistics(Fit(replace(description, origin=Origin()), state), wanted)
+    return _statistics(Fit(description._replace(origin=Origin()), state), wanted)

@@ -12,6 +12,7 @@ import gpulsq
 from gpulsq.kernels.cuda import pieces, pvalues, registers, shift, solve, tiles
 from gpulsq.kernels.cuda.kernel import Kernel
 from gpulsq.libraries import to_host
+from gpulsq.solve.escalate import Stage
 
 LIBRARIES = {"numpy": "numpy", "jax": "jax.numpy", "strict": "array_api_strict", "cupy": "cupy"}
 
@@ -47,6 +48,7 @@ class Route:
 
 
 ROUTES = [
+    Route("numpy", "auto"),
     Route("numpy", "array"),
     Route("numpy", "kernel"),
     Route("jax", "array"),
@@ -61,7 +63,7 @@ ROUTES = [
 # The test extra installs the compiler on Linux, so there its absence is a failure.
 needs_compiler = pytest.mark.skipif(sys.platform != "linux", reason="numba-cuda-mlir needs Linux")
 
-ENGINES = ["array", "kernel"]
+ENGINES = ["auto", "array", "kernel"]
 on_eager_routes = pytest.mark.parametrize(
     "route", [route for route in ROUTES if not route.jitted], indirect=True, ids=str
 )
@@ -72,6 +74,23 @@ def cuda_kernels():
     modules = (pieces, pvalues, registers, shift, solve, tiles)
     members = [member for module in modules for member in vars(module).values()]
     return {member.factory for member in members if isinstance(member, Kernel)}
+
+
+def stages_run(call):
+    """The result of `call()`, and (stage, method, designs, targets) for each stage that it ran."""
+    log = []
+
+    def logged(solve):
+        def logging_solve(self, task, engine, source):
+            log.append((type(self).__name__, self.method, source.count, source.width))
+            return solve(self, task, engine, source)
+
+        return logging_solve
+
+    with pytest.MonkeyPatch.context() as patch:
+        for stage in Stage.__subclasses__():
+            patch.setattr(stage, "solve", logged(stage.solve))
+        return call(), log
 
 
 def host(array):

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from harness import ENGINES, stages_run
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
 import gpulsq
 
-pytestmark = pytest.mark.parametrize("engine", ["array", "kernel"])
+pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
 
 @pytest.fixture
@@ -102,21 +103,23 @@ def test_a_row_of_weight_zero_is_a_deleted_row(engine, rng, degree, outlier):
     assert_allclose([result.params, result.stderr], [want.params, want.stderr], rtol=1e-13)
 
 
-def test_an_outlier_in_the_sampled_rows_is_noticed(engine, rng):
-    X, weights = rng.normal(size=(20, 500, 1)), np.ones(500)
+def test_a_shift_spoilt_by_outliers_is_noticed(engine, rng):
+    X, weights = rng.normal(size=(20, 500, 1)), np.full(500, 1e-30)
     y = X[..., 0] + rng.normal(size=(20, 500))
-    X[:, 0], y[:, 0], weights[0] = 1e13, 1e15, 1e-30
-    weights[1:][:: 500 // 32] = 1e-30
-    result = gpulsq.fit(X, y, weights=weights, engine=engine)
-    assert_allclose(result.params[3], exact(X[3], y[3], weights=weights).params, atol=1e-11)
+    weights[7:14] = 1  # no sample of spread-out rows meets these
+    X[:, weights < 1] += 1e5
+    want = exact(X[3], y[3], weights=weights).params
+    unchecked = gpulsq.fit(X, y, weights=weights, engine=engine, method="cholesky")
+    assert np.abs(unchecked.params[3] - want).max() > 1e-9
+    assert_allclose(gpulsq.fit(X, y, weights=weights, engine=engine).params[3], want, atol=1e-12)
 
 
 def test_only_the_targets_that_fail_are_redone(engine, rng):
     X = rng.integers(0, 100, (300, 2)).astype(float)
     Y = rng.normal(0, 30, (300, 5000)) + X[:, :1] ** 2 / 50
     Y[:, 4321] = 1 + X[:, 0] + X[:, 1] ** 2
-    result = gpulsq.fit(X, Y, degree=2, engine=engine)
-    assert result.method == "extended"
+    result, stages = stages_run(lambda: gpulsq.fit(X, Y, degree=2, engine=engine))
+    assert {targets for _, method, _, targets in stages if method == "extended"} == {1}
     assert result.rss[4321] < 1e-18
     assert_allclose(result.params[4321], [1, 1, 0, 0, 1], atol=1e-13)
     assert_allclose(result.predict(X)[:, 17], exact(X, Y[:, 17], degree=2).fitted, atol=1e-10)
@@ -127,7 +130,7 @@ def test_wide_collinear_data_is_as_good_as_qr(engine, rng):
     X[:, -1] = 2**20 * X[:, 0] + X[:, -1] / 1024
     coef = rng.integers(1, 9, 70).astype(float)
     result = gpulsq.fit(X, X @ coef + 5, engine=engine)
-    assert result.method == {"array": "qr", "kernel": "extended"}[engine]
+    assert result.method == {"array": "qr", "kernel": "extended"}[result.engine]
     scale = X.std(0)
     assert np.linalg.norm((result.coef - coef) * scale) < 1e-6 * np.linalg.norm(coef * scale)
 

@@ -43,7 +43,7 @@ def truth(case):
 def test_options(route, case):
     X, y = data()
     result, want = route.fit(X, y, **OPTIONS[case]), truth(case)
-    assert (result.engine, result.method) == (route.engine, "cholesky")
+    assert (result.engine, result.method) == (route.engine.replace("auto", "array"), "cholesky")
     assert type(result.params) is type(route.array(X))
     assert_allclose(host(result.params), want.params, rtol=1e-10)
     assert_allclose(host(result.rss), want.rss, rtol=1e-10)

@@ -1,6 +1,7 @@
 """Every kernel compiles without a GPU, stays in registers, and its PTX gives the right answer."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ import gpulsq
 from gpulsq.kernels.cuda import compiler
 
 pytestmark = needs_compiler
+
+CUDA_INFO = 0x70000000  # the type of the ELF sections that describe kernels
 
 
 def calls():
@@ -32,7 +35,12 @@ def calls():
 
 def frame_bytes(cubin):
     """The local memory of a thread, spills included, from the ELF's EIATTR_FRAME_SIZE entries."""
-    sizes = re.findall(rb"\x04\x11\x08\x00....(....)", cubin, re.S)
+    table, entry_bytes, entries = struct.unpack_from("<Q10xHH", cubin, 0x28)
+    sections = [
+        struct.unpack_from("<4xI16xQQ", cubin, table + i * entry_bytes) for i in range(entries)
+    ]
+    info = b"".join(cubin[at : at + size] for kind, at, size in sections if kind == CUDA_INFO)
+    sizes = re.findall(rb"\x04\x11\x08\x00....(....)", info, re.S)
     return max(int.from_bytes(size, "little") for size in sizes)
 
 

@@ -297,7 +297,7 @@ def test_p_values_come_from_a_kernel(gpu, options):
     X, y = sample(3, 9, 2)
     fit = gpulsq.fit(gpu.cupy.asarray(X), gpu.cupy.asarray(y), **options)
     np.testing.assert_allclose(host(fit.pvalues), gpulsq.fit(X, y, **options).pvalues, rtol=1e-10)
-    assert "t_tails" in gpu.ran
+    assert "find_pvalues" in gpu.ran
 
 
 def test_a_column_that_gaps_leave_as_noise_is_dependent(gpu):

@@ -438,3 +438,16 @@ def test_a_worker_lost_midway_changes_nothing(client, tmp_path):
     lazy = da.from_array(X, (5, 3)).map_blocks(read, meta=X[:0])
     assert_same(gpulsq.fit(lazy, y, cov="HC1"), gpulsq.fit(X, y, cov="HC1"))
     assert Path(marker).exists()
+
+
+def test_an_error_in_the_users_graph_is_raised_and_not_retried():
+    calls = []
+
+    def load(part):
+        calls.append(part)
+        raise ValueError("the file is damaged")
+
+    frame = dd.from_map(load, [0], meta=pd.DataFrame({"x": [0.0], "y": [0.0]}))
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="damaged"):
+        gpulsq.fit(frame[["x"]], frame["y"])
+    assert calls == [0]

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from harness import ENGINES
 from oracle import exact
 
 import gpulsq
 
-pytestmark = pytest.mark.parametrize("engine", ["array", "kernel"])
+pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
 
 def random_problems(rng, batch, rows, features):
@@ -42,6 +43,26 @@ def test_accepted_answers_are_within_the_tolerances(engine, batch, rows, feature
     np.testing.assert_allclose(result.stderr, want.stderr, rtol=1e-8)
 
 
+@pytest.mark.parametrize(("rows", "features", "degree"), [(12, 3, 1), (30, 1, 4), (270, 2, 2)])
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
+def test_answers_that_are_barely_accepted_agree_with_mpmath(engine, rows, features, degree):
+    X, y = random_problems(np.random.default_rng(degree), 300, rows, features)
+    options = {"degree": degree, "engine": engine}
+    quick = gpulsq.fit(X, y, method="cholesky", **options)
+    result = gpulsq.fit(X, y, **options)
+    accepted = np.flatnonzero((quick.params == result.params).all(1))
+    assert 10 < len(accepted) < 290
+    powers = (X[..., None] ** np.arange(1, degree + 1)).reshape(300, rows, -1)
+    by_condition = accepted[np.argsort(result.cond[accepted])]
+    by_closeness = accepted[np.argsort(result.r2[accepted])]
+    for problem in {*by_condition[-6:], *by_closeness[-6:]}:
+        want, scale = exact(X[problem], y[problem], degree=degree), powers[problem].std(0)
+        reference = max(np.linalg.norm(want.params[1:] * scale), y[problem].std())
+        assert np.linalg.norm((result.coef[problem] - want.params[1:]) * scale) < 1e-11 * reference
+        np.testing.assert_allclose(result.rss[problem], want.rss, rtol=1e-8)
+        np.testing.assert_allclose(result.stderr[problem], want.stderr, rtol=1e-8)
+
+
 @pytest.mark.parametrize("shape", [(20_000, 8), (5000, 60), (50, 400, 4)])
 def test_correlated_data_with_a_close_fit_stays_on_the_fast_path(engine, shape):
     rng = np.random.default_rng(0)
@@ -66,10 +87,9 @@ def test_repeated_rows_whose_roundings_add_up(engine, counts):
         X = np.c_[x, x + 10 ** rng.uniform(-2, -1) * rng.normal(size=8)]
         y = X.sum(1) + 10 ** rng.uniform(-3.5, -2) * rng.normal(size=8)
         want = exact(X, y, weights=counts)
-        for chosen in (engine, "auto"):
-            result = gpulsq.fit(np.repeat(X, counts, 0), np.repeat(y, counts), engine=chosen)
-            np.testing.assert_allclose(result.coef, want.params[1:], atol=2e-11)
-            np.testing.assert_allclose(result.rss, want.rss, rtol=1e-8)
+        result = gpulsq.fit(np.repeat(X, counts, 0), np.repeat(y, counts), engine=engine)
+        np.testing.assert_allclose(result.coef, want.params[1:], atol=2e-11)
+        np.testing.assert_allclose(result.rss, want.rss, rtol=1e-8)
 
 
 def test_underflow_does_not_pass_for_a_constant_target(engine):

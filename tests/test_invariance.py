@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import gpulsq
 
-ENGINES = st.sampled_from(["array", "kernel"])
+ENGINES = st.sampled_from(["auto", "array", "kernel"])
 
 
 @st.composite

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from gpulsq.kernels.student import normal_tails, t_tails
+from gpulsq.kernels.scalar.student import normal_tails, t_tails
 
 
 @pytest.mark.parametrize("dof", [0.3, 1, 2, 5.5, 31, 400, 1e5, 1e9])

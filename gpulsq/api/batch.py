@@ -1,7 +1,6 @@
 """The work of `fit` on arrays in memory, which Dask also does for each whole problem."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from ..covariance.kinds import estimator_for
 from ..covariance.protocol import Estimator
@@ -36,7 +35,8 @@ def solve_batch(options: Options, inputs: Inputs) -> tuple[Description, State]:
             shows_gaps = _preview_has_gaps(data, task.noise_floor)
             if not (shows_gaps or options.progress) and (state := _if_complete(job, estimator)):
                 return job.description(), state
-        source = Batch(data, separate=shows_gaps or targets_differ(data)).placed(job.engine)
+        source = Batch(data, separate=shows_gaps or targets_differ(data))
+        source = source if estimator is None else source.placed(job.engine)  # once for both passes
         outcome = solve_rows(job.task, job.engine, source, job.refuse_invalid)
         return job.description(), job.state(outcome, source, estimator)
 
@@ -58,7 +58,7 @@ def _if_complete(job: Job, estimator: Estimator | None) -> State | None:
     def give_up() -> None:
         raise _NotFinite
 
-    data, task = job.inputs.data._replace(drop=False), replace(job.task, noise_floor=None)
+    data, task = job.inputs.data._replace(drop=False), job.task._replace(noise_floor=None)
     source = Batch(data, separate=targets_differ(data)).placed(job.engine)
     with suppress(_NotFinite):
         return job.state(solve_rows(task, job.engine, source, give_up), source, estimator)

@@ -77,7 +77,7 @@ def select_degree(
         source = Batch(data, separate=targets_differ(data)).placed(engine)
         best, lowest, method = None, None, 0
         for degree, (terms, (solution, own_method)) in enumerate(_each_degree(job, source), 1):
-            score = _score(replace(description, terms=terms), solution, criterion, roundoff)
+            score = _score(description._replace(terms=terms), solution, criterion, roundoff)
             if criterion == "loo":
                 ratio = SecondPass(engine, terms, source, solution).leave_one_out()
                 score = score + xp.log(xp.where(ratio < 1, 1.0, ratio))
@@ -102,7 +102,7 @@ def _each_degree(job: Job, rows: Batch) -> Iterator[tuple[Terms, Outcome]]:
         summary, method = summarise_rows(job.task, engine, rows, job.refuse_invalid)
     for degree in range(1, full.degree + 1):
         task = task_of(replace(job.options, degree=degree), job.inputs)
-        task = replace(task, sum_length=job.task.sum_length, noise_floor=job.task.noise_floor)
+        task = task._replace(sum_length=job.task.sum_length, noise_floor=job.task.noise_floor)
         if summary is None:
             outcome = solve_rows(task, engine, rows, job.refuse_invalid)
         else:

@@ -1,6 +1,5 @@
 """`fit_groups`: a problem for each label of one table."""
 
-from dataclasses import replace
 from typing import Any
 
 from ..covariance.kinds import estimator_for
@@ -32,7 +31,7 @@ def fit_groups(
     with start_job(settings, inputs, task, rows * targets // (4 * task.terms.size)) as job:
         task, (labels, segments, order, _) = job.task, grouping_for(job, groups)
         if segments.count == 1:
-            task = replace(task, last_digits_rows=task_of(settings, inputs).last_digits_rows)
+            task = task._replace(last_digits_rows=task_of(settings, inputs).last_digits_rows)
         source = Groups(inputs.data, targets_differ(inputs.data), segments, order).placed(
             job.engine
         )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 from ..covariance.protocol import Estimator
@@ -54,7 +53,7 @@ def task_of(
 def with_noise_floor(task: Task, data: Data) -> Task:
     """For a call that drops rows from a single design and sees all of it."""
     applies = data.drop and data.y.shape[0] == 1 and task.ridge is None
-    return replace(task, noise_floor=NoiseFloor(data)) if applies else task
+    return task._replace(noise_floor=NoiseFloor(data)) if applies else task
 
 
 class Job:
@@ -93,7 +92,7 @@ class Job:
             penalised=self.task.ridge is not None,
             origin=inputs.origin,
         )
-        return replace(description, **changes) if changes else description
+        return description._replace(**changes) if changes else description
 
 
 @contextmanager
@@ -107,7 +106,7 @@ def start_job(options: Options, inputs: Inputs, task: Task, problems: int) -> It
             stack.enter_context(origin.backend.context(origin.device))
         stack.enter_context(engine.backend.context(engine.device))
         if engine.kernels and (length := engine.kernels.longest_sum(task.terms)) > task.sum_length:
-            task = replace(task, sum_length=length)
+            task = task._replace(sum_length=length)
         if options.progress:
             advance = stack.enter_context(_progress_bar(batch * rows * targets))
             engine = engine._replace(report_progress=advance)

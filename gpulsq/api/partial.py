@@ -1,6 +1,5 @@
 """A fit of some of the rows, in the three steps that streams and Dask share."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +59,7 @@ def merge_partials(old: Partial | None, new: Partial | None) -> Partial | None:
         if len({summary.scaling.y_shift.shape for summary in summaries}) > 1:
             summaries = [one_target_each(summary) for summary in summaries]
         summary = merge(description.terms, *summaries)
-    task = replace(old.task, rounding=np.maximum(old.task.rounding, new.task.rounding))
+    task = old.task._replace(rounding=np.maximum(old.task.rounding, new.task.rounding))
     method = max(old.method, new.method)
     return Partial(description, task, summary, method, old.rows + new.rows)
 
@@ -91,8 +90,7 @@ def joined_description(old: Description, new: Description) -> Description:
         require_same("the columns", old.feature_names, new.feature_names)
     if old.targets and old.target_names and new.target_names:
         require_same("the targets", old.target_names, new.target_names)
-    return replace(
-        old,
+    return old._replace(
         feature_names=old.feature_names or new.feature_names,
         single_precision=old.single_precision and new.single_precision,
         weighting=old.weighting or new.weighting,

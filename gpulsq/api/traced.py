@@ -1,7 +1,6 @@
 """`fit` on JAX arrays that are traced, or spread over several devices."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -75,7 +74,7 @@ class _Static:
     """The static arguments of `_solve`, comparable so that it is compiled only once for each."""
 
     def __init__(self, task: Task, is_sigma: bool, drop: bool, estimator: Estimator | None) -> None:
-        self.task, self.is_sigma, self.drop = replace(task, ridge=None), is_sigma, drop
+        self.task, self.is_sigma, self.drop = task._replace(ridge=None), is_sigma, drop
         self.estimator = estimator
         rules = (task.min_rows, task.allow_wide, task.method, task.rounding.tobytes())
         self.key = (task.terms, rules, is_sigma, drop, estimator)
@@ -102,7 +101,7 @@ def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any) -> State:
     *fixed, fixed_ridge = jax.lax.optimization_barrier(
         jax.lax.stop_gradient((x, y, weights, ridge))
     )
-    fixed_task, task = (replace(static.task, ridge=own) for own in (fixed_ridge, ridge))
+    fixed_task, task = (static.task._replace(ridge=own) for own in (fixed_ridge, ridge))
     solution, method = solve_traced(fixed_task, rows_of(data_of(*fixed), JAX))
     solution = differentiable(task, rows_of(data_of(x, y, weights), JAX), solution)
     if static.estimator is None:

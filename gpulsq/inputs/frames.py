@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
 
 class Column(Deferred):
-    """A series as a (1, rows, 1) array, so that a large frame is converted a piece at a time."""
+    """A series as a (1, rows, 1) array, so that a large frame is converted a chunk at a time."""
 
     def __init__(self, series: Any, label: str) -> None:
         self.series, self.label = series, label
@@ -57,7 +57,7 @@ class Column(Deferred):
 
 
 def part_of(series: Any, label: str) -> Any:
-    """A view of a series that is one plain buffer; any other is left to be converted in pieces."""
+    """A view of a series that is one plain buffer; any other is left to be converted in chunks."""
     native = series.to_native()
     if isinstance(getattr(native, "dtype", None), np.dtype):  # pandas, on NumPy
         plain = native.dtype.kind in "fiubmM"

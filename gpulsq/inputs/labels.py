@@ -1,4 +1,4 @@
-"""Labels of groups and clusters: any mix of key columns, as sorted runs of rows."""
+"""Labels of groups and clusters: any mix of key columns, as segments of sorted rows."""
 
 import datetime
 from functools import cached_property

@@ -107,7 +107,7 @@ class DoubleDouble:
         return type(self)(*renormalise(root, remainder.high / (root * 2.0 + 1e-300)))
 
 
-Number: TypeAlias = Any  # an Array or a Doubled of arrays
+Number: TypeAlias = Any  # an Array or a DoubleDouble of arrays
 
 
 def rounded(value: Number) -> Array:

@@ -29,6 +29,11 @@ def accumulator(initial: Any) -> Any:
 independent = range
 
 
+def any_of(condition: Any) -> bool:
+    """Whether work that only `condition` calls for may be needed. It is never wrong to say yes."""
+    return condition
+
+
 def is_finite(value: Any) -> Any:
     return value * 0.0 == 0.0
 

@@ -47,7 +47,7 @@ def concat(values: Sequence[Tree], axis: int = 0) -> Tree:
 def reshape(value: Number, shape: tuple[int, ...]) -> Number:
     if isinstance(value, _BRANCHES):
         return tree_map(lambda part: reshape(part, shape), value)
-    return backend_of(value).xp.reshape(value, shape)
+    return backend_of(value).reshape(value, shape)
 
 
 def take(value: Any, index: Positions, axis: int = 0) -> Any:

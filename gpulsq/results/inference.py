@@ -159,7 +159,7 @@ def standard_errors(description: Description, solved: Solved) -> Array:
     vectors, exponent = parameter_vectors(terms, solved)
     whitened, determined = whiten(terms, solved, vectors)
     result = errors(description, solved, whitened, determined)
-    if solved.robust is None:  # the careful solve has them to the last digit
+    if solved.robust is None:  # the rank-revealing stages have them to the last digit
         stored = solved.designs.unit_error[..., terms.first :]
         scale = unit_variance_scale(description, solved)[..., None]
         result = xp.where((stored > 0) & determined, stored * scale, result)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -136,9 +135,9 @@ def _plot_windows(fit: Statistics, rows: PlottedRows, level: float, problems: An
     if len(names) < len(fit.names):
         note = f"{len(names)} of {len(fit.names):,} parameters"
         panels[0].set_title(note, loc="right", fontsize="small")
-    paths = replace(fit.description, batch=(), groups=None)
+    paths = fit.description._replace(batch=(), groups=None)
     if rows.codes is not None:
-        paths = replace(paths, batch=(groups,), groups=rows.grouping.labels)
+        paths = paths._replace(batch=(groups,), groups=rows.grouping.labels)
     if shape := paths.batch + paths.targets:
         legend = dict(zip(lines, _labels(paths, shape, positions), strict=True))
         _legend(panels[0], legend, len(positions), math.prod(shape))

@@ -1,7 +1,6 @@
 """What a `Fit` holds: arrays, and a fixed description of what they mean."""
 
 import math
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,7 @@ from ..solution.records import Designs, Solution, Status, Targets
 from ..terms.protocol import Terms
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     terms: Terms
     batch: tuple[int, ...]
     targets: tuple[int, ...]
@@ -28,7 +26,7 @@ class Description:
     cov: str  # "classical", "HC0" to "HC3", "HAC(lags)" or "cluster"
     weighting: str | None  # "weights", "sigma" or None
     penalised: bool
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = Origin()
     groups: Labels | None = None
     selects_degree: bool = False
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -50,7 +49,7 @@ class Statistics(Stored):
 
     @property
     def method(self) -> str:
-        """The most careful method that any problem needed."""
+        """The most accurate method that any problem needed."""
         code = self._state.method
         return "qr" if any_traced(code) else METHODS[int(np.max(to_host(code)))]
 
@@ -253,8 +252,7 @@ class Statistics(Stored):
         with self._computing():
             designs, targets, robust, degree = tree_map(pick, self._solved)
         solution = Solution(tree_map(lambda array: array[0], designs), targets)
-        description = replace(
-            self.description,
+        description = self.description._replace(
             batch=(),
             targets=(),
             groups=None,

@@ -94,7 +94,7 @@ class Stored:
         with self._computing():
             values = self._state.solution.targets.params[..., which]
             shape = self.shape if which == 0 else (*self.shape, values.shape[-1])
-            return self._deliver(backend.xp.reshape(values, shape), self._dtype)
+            return self._deliver(backend.reshape(values, shape), self._dtype)
 
     def _export(self, values: Array, dtype: str | None = None) -> Array:
         """Values with the axes of `Solved` as the caller sees them."""

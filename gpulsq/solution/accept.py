@@ -1,11 +1,19 @@
-"""When an answer from the normal equations may stand.
+"""The verdict on an answer from the normal equations, for every engine.
 
-Operators only, so that arrays, CPU vectors and CUDA scalars share the rules. A NaN fails them all.
-`error` is the relative error of the sums, and `kappa` the trace of the inverse of the Gram matrix
-scaled to a unit diagonal, which lies within a factor of the number of terms of cond**2.
+These are scalar functions (see numerics/scalar.py), and a NaN fails them all. They rest on the
+first-order bound for a linear system whose entries have a relative `error`, with the Gram matrix
+scaled to a unit diagonal:
+
+- `kappa` is the trace of its inverse, which is within a factor of the number of terms of cond**2;
+- a parameter's `response` is the norm of its row of that inverse, taken to raw terms;
+- `gain` is the norm of the responses of all the scaled coefficients;
+- `magnitude` is the norm of the shifted target plus that of its scaled internal coefficients.
 """
 
+from math import sqrt
 from typing import Any
+
+from ..numerics.scalar import in_range, where
 
 # Of a short float64 sum. This and `sum_error` are checked in tests/test_estimate.py.
 PLAIN_ERROR = 4e-16
@@ -17,18 +25,16 @@ OTHER_TOLERANCE = 1e-8
 LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
 
 
-# Between these, float64 sums cannot tell whether the terms span the constant.
-FAR_FROM_CONSTANT = 1e6
+# Below this, `kappa` itself is a good enough bound on the gain of a linear model, and is free.
+SMALL_KAPPA = 256.0
+
+# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
+LEVERAGE_MARGIN = 128
 
 
-def sum_error(run: Any) -> Any:
-    """With `run` terms added one after another: repeated values all round the same way."""
-    return PLAIN_ERROR + 1.2e-17 * run
-
-
-def is_constant(products: Any, weight_sum: Any) -> Any:
-    """From the absolute sum of a shifted target's products, which tiny weights could underflow."""
-    return (products == 0.0) & (weight_sum > 1e-6)
+def sum_error(length: Any) -> Any:
+    """With `length` terms added one after another: repeated values all round the same way."""
+    return PLAIN_ERROR + 1.2e-17 * length
 
 
 def has_enough_rows(usable: Any, present: Any, min_rows: Any, allow_wide: Any) -> Any:
@@ -49,42 +55,60 @@ def noise_share(noise: Any, weight_sum: Any, squared_norm: Any) -> Any:
     return weight_sum * (noise * noise) / squared_norm
 
 
-def factor_is_accurate(error: Any, kappa: Any, rounding: Any, degree: Any) -> Any:
-    """Whether the covariance is accurate and the full rank beyond doubt.
+def constant_is_outside(outside_share: Any, error: Any, kappa: Any) -> Any:
+    """Without an intercept: whether the terms surely do not span the constant, given the share of
+    its squares that they leave. R-squared depends on that."""
+    return outside_share > 1e6 * error * kappa
 
-    `rounding` is the sum of `rounding_share` over the features.
+
+def factor_is_accepted(
+    is_checked: bool, error: Any, kappa: Any, input_noise: Any, degree: Any
+) -> Any:
+    """Whether the full rank is beyond doubt and, if `is_checked`, the covariance accurate.
+
+    `input_noise` is the sum of `rounding_share` and `noise_share` over the features.
     """
-    return (error * kappa < 0.1 * OTHER_TOLERANCE) & (
-        kappa * rounding * (degree * degree * degree) < 0.25
-    )
+    if not is_checked:
+        return (PLAIN_ERROR * kappa < 1e-3) & (kappa * input_noise < 0.25)
+    is_accurate = error * kappa < 0.1 * OTHER_TOLERANCE
+    return is_accurate & (kappa * input_noise * (degree * degree * degree) < 0.25)
 
 
-def rank_is_clear(kappa: Any, rounding: Any) -> Any:
-    """Whether a forced method may take the rank to be full."""
-    return (PLAIN_ERROR * kappa < 1e-3) & (kappa * rounding < 0.25)
+def bounded_gain(is_linear: bool, kappa: Any, gain: Any) -> Any:
+    """So that a kernel need not work out `gain` for an easy design."""
+    return where(kappa < SMALL_KAPPA, kappa, gain) if is_linear else gain
 
 
-def coef_is_accurate(error: Any, gain: Any, size: Any, coef_squares: Any, tss: Any) -> Any:
-    """`size` is the norm of the target plus that of the scaled internal coefficients; `gain`
-    turns an error of that size in the sums into one of the scaled raw coefficients."""
-    bound = gain * size * (error / COEF_TOLERANCE)
-    return (bound * bound < coef_squares) | (bound * bound < tss)
+def magnitude_of(squares: Any, internal_squares: Any) -> Any:
+    return sqrt(squares) + sqrt(internal_squares)
 
 
-def rss_is_accurate(error: Any, size: Any, rss: Any, tolerance: Any) -> Any:
-    """The rss is a difference of sums, and cancels when the fit is nearly exact."""
-    return error * size * size < tolerance * rss
+def target_is_accurate(
+    error: Any, gain: Any, magnitude: Any, coef_squares: Any, rss: Any, tss: Any, may_be_exact: Any
+) -> Any:
+    """The first promise. `may_be_exact` excuses an rss that is lost in the sums it comes from."""
+    bound = gain * magnitude * (error / COEF_TOLERANCE)
+    has_coef = (bound * bound < coef_squares) | (bound * bound < tss)
+    return has_coef & ((error * magnitude * magnitude < OTHER_TOLERANCE * rss) | may_be_exact)
 
 
-def parameter_keeps_digits(error: Any, response: Any, size: Any, parameter: Any) -> Any:
-    """`response` is how far an error in the scaled sums moves this raw parameter."""
-    return error * response * size < LAST_DIGITS * abs(parameter)
+def is_well_shifted(squares: Any, constant_squares: Any, tss: Any) -> Any:
+    """If so, even an exact fit in double-double has as good an rss as any solver's."""
+    return squares + constant_squares < 1e3 * tss
 
 
-def errors_keep_digits(error: Any, kappa: Any, size: Any, rss: Any) -> Any:
+def target_is_accepted(is_accurate: Any, squares: Any, products: Any, weight_sum: Any) -> Any:
+    """A constant target has nothing to get wrong. That shows in the absolute sum of its `products`
+    with the terms, unless tiny weights have made those underflow."""
+    is_constant = (products + squares == 0.0) & (weight_sum > 1e-6)
+    return (is_accurate & in_range(squares)) | is_constant
+
+
+def parameter_keeps_digits(error: Any, response: Any, magnitude: Any, parameter: Any) -> Any:
+    return error * response * magnitude <= LAST_DIGITS * abs(parameter)
+
+
+def errors_keep_digits(error: Any, kappa: Any, magnitude: Any, rss: Any) -> Any:
     """A standard error is a square root, which halves these errors."""
-    return (error * kappa < 2 * LAST_DIGITS) & rss_is_accurate(error, size, rss, 2 * LAST_DIGITS)
-
-
-# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
-LEVERAGE_MARGIN = 128
+    has_rss = error * magnitude * magnitude <= 2 * LAST_DIGITS * rss
+    return (error * kappa < 2 * LAST_DIGITS) & has_rss

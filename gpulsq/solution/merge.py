@@ -20,14 +20,14 @@ def join_targets(terms: Terms, parts: Sequence[Solution]) -> Solution:
 
 
 def merge_solutions(
-    terms: Terms, solution: Solution, designs: np.ndarray, targets: Any, patch: Solution
+    terms: Terms, solution: Solution, designs: np.ndarray, targets: Any, newer: Solution
 ) -> Solution:
-    """`solution` with `patch` for these targets of these designs. It may be changed in place."""
+    """`solution` with `newer` for these targets of these designs. It may be changed in place."""
     if len(targets) < solution.status.shape[1]:
-        kept = _in_scaling_of(terms, patch.designs, take(solution, designs))
-        merged = assign(_swapped(kept), targets, _swapped(patch.targets))
-        patch = Solution(patch.designs, _swapped(merged))
-    return assign(solution, designs, patch)
+        kept = _in_scaling_of(terms, newer.designs, take(solution, designs))
+        merged = assign(_swapped(kept), targets, _swapped(newer.targets))
+        newer = Solution(newer.designs, _swapped(merged))
+    return assign(solution, designs, newer)
 
 
 def _in_scaling_of(terms: Terms, designs: Designs, solution: Solution) -> Targets:

@@ -1,7 +1,6 @@
 """What to solve for, apart from the rows."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from ..terms.protocol import Terms
 METHODS = ("cholesky", "lu", "qr", "extended")  # from the least accurate to the most
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     terms: Terms
     rounding: np.ndarray  # the unit roundoff of each feature's own dtype
     ridge: Any  # None without a penalty; may be traced

@@ -55,13 +55,13 @@ def escalate(
         stage = waiting.pop(0)
         if not stage.suits(task, engine, source):
             continue
-        patch, method = stage.solve(task, engine, source), max(method, METHODS.index(stage.method))
-        if any_traced(status := patch.status):
-            return _under_tracing(Outcome(patch, np.int8(method)), waiting, task, engine, source)
+        newer, method = stage.solve(task, engine, source), max(method, METHODS.index(stage.method))
+        if any_traced(status := newer.status):
+            return _under_tracing(Outcome(newer, np.int8(method)), waiting, task, engine, source)
         answer = (
-            patch
+            newer
             if designs is None
-            else merge_solutions(task.terms, answer, designs, targets, patch)
+            else merge_solutions(task.terms, answer, designs, targets, newer)
         )
         if (unsettled := _unsettled(status, refuse_invalid)) is None or stage.is_final:
             break
@@ -80,11 +80,12 @@ def escalate(
 
 def _unsettled(status: Array, refuse_invalid: Callable[[], None]) -> np.ndarray | None:
     """Which problems have no answer yet, or None if all do."""
-    if math.prod(status.shape) <= STATUS_DOWNLOAD:
-        status = to_host(status)
-    if int(backend_of(status).xp.max(status)) < Status.NOT_FINITE:
+    is_many = math.prod(status.shape) > STATUS_DOWNLOAD
+    if is_many and int(backend_of(status).xp.max(status)) < Status.NOT_FINITE:
         return None
     status = to_host(status)
+    if int(status.max()) < Status.NOT_FINITE:
+        return None
     if (status == Status.NOT_FINITE).any():
         refuse_invalid()
     return status >= Status.NOT_FINITE  # valid data can overflow too, until it is scaled

@@ -1,5 +1,8 @@
 """Which stages a call goes through, and in what order."""
 
+from collections.abc import Sequence
+from functools import cache
+
 from ..kernels.engine import Engine
 from ..solution.task import Task
 from ..sources.protocol import Source
@@ -12,10 +15,20 @@ from .stages.small import SmallProblem
 from .stages.windows import WindowKernel, WindowScan
 
 
-def stages_for(task: Task, engine: Engine, source: Source) -> list[Stage]:
+def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:
     """`escalate` passes over those that do not suit the problems that are left."""
-    if task.method == "qr":
-        return [QR()]
+    quick, later = _stages(task.method)
+    for stage in quick:
+        if stage.suits(task, engine, source):
+            return stage, *later
+    return later
+
+
+@cache
+def _stages(method: str) -> tuple[list[Stage], list[Stage]]:
+    """The first attempts, of which the first that suits is taken, and the stages after it."""
+    if method == "qr":
+        return [], [QR()]
     precise = [
         FusedKernel("extended"),
         WindowKernel("extended"),
@@ -23,11 +36,10 @@ def stages_for(task: Task, engine: Engine, source: Source) -> list[Stage]:
         WindowScan(reanchors=True),
         RankRevealing("extended"),
     ]
-    if task.method == "extended":
-        return precise
-    method = "cholesky" if task.method == "auto" else task.method
-    quick = [SmallProblem(), FusedKernel(method), WindowKernel(method), Cholesky(method)]
-    quickest = next(stage for stage in quick if stage.suits(task, engine, source))
-    if task.method == "auto":
-        return [quickest, *precise, QR()]
-    return [quickest, RankRevealing(method), RankRevealing("extended")]
+    if method == "extended":
+        return [], precise
+    plain = "cholesky" if method == "auto" else method
+    quick = [SmallProblem(), FusedKernel(plain), WindowKernel(plain), Cholesky(plain)]
+    if method == "auto":
+        return quick, [*precise, QR()]
+    return quick, [RankRevealing(plain), RankRevealing("extended")]

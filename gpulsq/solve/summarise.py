@@ -4,7 +4,6 @@ A stream cannot go back, so each chunk must pass the error estimate before its r
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from ..kernels.engine import Engine
@@ -65,8 +64,8 @@ def summarise_rows(
         # The whole may owe 13 digits. Whether it needed them, its own solve will say.
         stages = [SumChunk("cholesky", extended=True)]
     # A ridge of 0, unlike None, gives no credit to a chunk with as many rows as terms.
-    alone = replace(
-        task, ridge=0.0, min_rows=0, allow_wide=False, last_digits_rows=0, noise_floor=None
+    alone = task._replace(
+        ridge=0.0, min_rows=0, allow_wide=False, last_digits_rows=0, noise_floor=None
     )
     checked, method = escalate(stages, alone, engine, source.placed(engine), refuse_invalid)
     return Outcome(checked.summary, method)

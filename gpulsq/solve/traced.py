@@ -18,7 +18,6 @@ from ..libraries.jax import JAX, shard_count
 from ..numerics.arithmetic import pairwise_sum
 from ..numerics.products import SUM_LENGTH, column_sums, inner_products
 from ..numerics.trees import tree_map
-from ..solution.accept import factor_is_accurate, sum_error
 from ..solution.records import REDO, Solution
 from ..solution.task import Task
 from ..solution.units import ScaledAnswer, in_user_units
@@ -128,7 +127,7 @@ def _target_sums(matrix: Array, targets: Array) -> tuple[Array, Array]:
 
 
 def _refined(task: Task, rows: Rows, scaling: Scaling, sums: Sums) -> Solution:
-    factored = factorise(task, scaling, sums)
+    factored = factorise(task._replace(method="auto"), scaling, sums)  # forced ones give way too
     internal, _ = substitute(task, factored, sums)
 
     def second_pass(matrix: Array, targets: Array) -> tuple[Array, ...]:
@@ -139,7 +138,7 @@ def _refined(task: Task, rows: Rows, scaling: Scaling, sums: Sums) -> Solution:
     pull = 0.0 if penalty is None else penalty.mT @ (penalty @ internal.mT)
     step, _ = substitute(task, factored, sums._replace(cross=cross - pull))
     rss, internal = squares - jnp.vecdot(step, 2 * cross.mT - step @ sums.gram), internal + step
-    accepted = jnp.broadcast_to(_is_accepted(task, factored, sums)[:, None], rss.shape)
+    accepted = jnp.broadcast_to(_refinement_suffices(task, factored, sums)[:, None], rss.shape)
     answer = ScaledAnswer(
         internal=internal,
         raw=internal @ factored.to_raw,
@@ -153,10 +152,9 @@ def _refined(task: Task, rows: Rows, scaling: Scaling, sums: Sums) -> Solution:
     return in_user_units(task, scaling, sums.row_counts, answer)
 
 
-def _is_accepted(task: Task, factored: Factored, sums: Sums) -> Array:
-    accepted = factored.sound & factor_is_accurate(
-        sum_error(task.sum_length), factored.kappa, factored.rounding, task.terms.degree
-    )
+def _refinement_suffices(task: Task, factored: Factored, sums: Sums) -> Array:
+    """With an accepted factor, it stands in for the verdict on each target."""
+    accepted = factored.accepted
     if factored.kappa.dtype == jnp.float32:
         inflation = jnp.sum(factored.factor**2, axis=-2) * factored.norms**2
         accepted = accepted & (inflation < SINGLE_PRECISION_INFLATION).all(axis=-1)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -93,12 +94,11 @@ class RowSource(Layout, ABC):
     def map_summaries(
         self, function: Callable[[Summary], Tree], engine: Engine, terms: Terms, extended: bool
     ) -> Tree:
-        summarise = RowSource._extended_summary if extended else RowSource._plain_summary
+        method = RowSource._of_extended_summary if extended else RowSource._of_plain_summary
         # Kernels read the rows themselves, and the arrays hold only the sample for the shift.
         held = SHIFT_SAMPLE_ROWS if engine.kernels and not extended else math.inf
-        return self.map_bundles(
-            lambda bundle: function(summarise(bundle, engine, terms)), engine.backend, terms, held
-        )
+        of_bundle = partial(method, function=function, engine=engine, terms=terms)
+        return self.map_bundles(of_bundle, engine.backend, terms, held)
 
     def scaling(self, backend: Backend, terms: Terms) -> Scaling:
         """Weighted means and scales, from all the rows."""
@@ -133,7 +133,9 @@ class RowSource(Layout, ABC):
             counts.add(full_row_counts(backend, self.count, self.longest))
         return unstacked(terms, gram.result(), counts.result())
 
-    def _plain_summary(self, engine: Engine, terms: Terms) -> Summary:
+    def _of_plain_summary(
+        self, function: Callable[[Summary], Any], engine: Engine, terms: Terms
+    ) -> Any:
         """Shifted by the mean of a few rows, and not scaled. The error estimate checks that."""
         backend, rows = engine.backend, self.sample(engine.backend, SHIFT_SAMPLE_ROWS)
         scaling = centre_of(terms, rows)
@@ -142,9 +144,11 @@ class RowSource(Layout, ABC):
             if len(missed):
                 from_all_rows = self.select(missed).scaling(backend, terms)
                 scaling = assign(scaling, missed, from_all_rows._replace(spread=None))
-        return Summary(scaling, self.sums(engine, terms, scaling, extended=False))
+        return function(Summary(scaling, self.sums(engine, terms, scaling, extended=False)))
 
-    def _extended_summary(self, engine: Engine, terms: Terms) -> Summary:
+    def _of_extended_summary(
+        self, function: Callable[[Summary], Any], engine: Engine, terms: Terms
+    ) -> Any:
         """A long design is first tried with the scaling of a sample, which saves a pass."""
         backend = engine.backend
         if self.longest > 8 * SCALING_SAMPLE_ROWS and (terms.intercept or not terms.is_shifted):
@@ -152,9 +156,9 @@ class RowSource(Layout, ABC):
             scaling = fitted_to_terms(terms, stats.scaling)
             sums = self.sums(engine, terms, scaling, extended=True)
             if backend.xp.all(shifted_well(terms, sums, share=0.5)):
-                return Summary(scaling, sums)
+                return function(Summary(scaling, sums))
         scaling = self.scaling(backend, terms)
-        return Summary(scaling, self.sums(engine, terms, scaling, extended=True))
+        return function(Summary(scaling, self.sums(engine, terms, scaling, extended=True)))
 
     def _gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""

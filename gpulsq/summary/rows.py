@@ -45,10 +45,12 @@ class Rows(NamedTuple):
         usable, present = (
             ones if a is None else backend.cast(a) for a in (self.usable, self.present)
         )
-        if self.weights is None:
-            return xp.concat([usable, present, 0 * ones], axis=-1)
-        logs = xp.log(xp.where(self.usable, self.weights, 1.0)) * weight_power(self.is_sigma)
+        logs = 0 * ones if self.weights is None else self.log_weights()
         return xp.concat([usable, present, logs], axis=-1)
+
+    def log_weights(self) -> Array:
+        xp = backend_of(self.weights).xp
+        return xp.log(xp.where(self.usable, self.weights, 1.0)) * weight_power(self.is_sigma)
 
     def row_counts(self) -> Array:
         """(designs, ROW_COUNTS)"""

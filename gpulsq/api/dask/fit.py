@@ -98,8 +98,8 @@ def _joined_description(grid: Grid, answers: tuple[Answer, ...]) -> Description:
     if names and grid.targets:
         names = tuple(name for own in descriptions for name in own.target_names or ())
     engine = "kernel" if any(own.engine == "kernel" for own in descriptions) else "array"
-    return replace(
-        descriptions[0], batch=grid.batch, targets=grid.targets, target_names=names, engine=engine
+    return descriptions[0]._replace(
+        batch=grid.batch, targets=grid.targets, target_names=names, engine=engine
     )
 
 

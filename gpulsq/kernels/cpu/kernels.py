@@ -8,7 +8,8 @@ import numba
 from ...numerics.packed import row_start
 from ...numerics.scalar import where
 from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
-from ..scalar import INTERNAL, INVERSE, RAW, solve_design, solve_target
+from ..scalar.solve import solve_design, solve_target
+from ..scalar.spec import INTERNAL, INVERSE, RAW
 from .job import (
     ADDRESS,
     BATCH,
@@ -221,7 +222,7 @@ def solve_and_store(job: Any, lanes: Any, memory: Any, _first: int, _count: int)
     design = solve_design(
         spec, sums, shift, rounding, noise, usable < present, task.ridge, task.error, work
     )
-    spare[0] = where(design[2], usable * 0.0 + 1.0, 0.0)
+    spare[0] = where(design.has_constant, usable * 0.0 + 1.0, 0.0)
     for lane in range(LANES):
         if places[lane] >= 0:
             bytes_at(job.out.has_constant)[places[lane]] = floats_at(spare)[lane] != 0.0

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.extending import intrinsic, models, register_model, type_callable
+from numba.extending import models, register_model, type_callable
 
 from ...numerics.double_double import DoubleDouble
-from ...numerics.scalar import where
+from ...numerics.scalar import any_of, where
 from .numba_api import Conversion, cgutils, lower_builtin, lower_cast, types
 
 LANES = 4
@@ -259,10 +259,12 @@ def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return cgutils.pack_array(builder, parts)
 
 
-@intrinsic
-def any_lane(context: Any, mask: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.bitcast(values[0], ir.IntType(LANES))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+@type_callable(any_of)
+def _type_any_of(context: Any) -> Callable[..., Any]:
+    return lambda condition: types.boolean if condition == Mask() else None
 
-    return types.boolean(mask), emit
+
+@lower_builtin(any_of, Mask)
+def _lower_any_of(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    bits = builder.bitcast(values[0], ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))

@@ -21,7 +21,7 @@ from ...summary.gram import Sums, packed_size, unpack_sums
 from ...terms.protocol import Terms
 from ...terms.scaling import Scaling
 from ..protocol import WindowRuns, empty_solution, join_targets_of_sums, sample_rows
-from ..scalar import work_size
+from ..scalar.spec import work_size
 from .blocks import blocks_of
 from .columns import dtype_code
 from .job import (

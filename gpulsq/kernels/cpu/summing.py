@@ -3,12 +3,13 @@
 from math import log
 from typing import Any
 
-from ...numerics.scalar import is_finite, where
+from ...numerics.scalar import any_of, is_finite, where
 from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
-from ..scalar import KernelSpec, expand_terms
+from ..scalar.spec import KernelSpec
+from ..scalar.terms import expand_terms
 from .blocks import BLOCK_FIELDS, add_block
 from .job import IS_PRESENT, IS_USABLE, LENGTH, START, STEP, TILE_ROWS, TILE_STRIDE, TILES_PER_SUM
-from .lanes import LANES, any_lane, exponent, mantissa, multiply_add, rounded
+from .lanes import LANES, exponent, mantissa, multiply_add, rounded
 from .memory import advance, call, floats_at, integers_at
 from .numba_api import compiled
 from .tiles import feature_columns, longest, value_column
@@ -93,7 +94,7 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
             for row in range(count):
                 total = multiply_add(column[row], memory[row], total)
             sums[index] = total
-        if not any_lane(weight_sum == 0.0):
+        if not any_of(weight_sum == 0.0):
             break
     for index in range(values):
         if job.spec.first == 0 or (index < job.spec.features and job.spec.degree > 1):

@@ -30,7 +30,7 @@ from ..protocol import (
     join_targets_of_sums,
     sample_rows,
 )
-from ..scalar import KernelSpec, spec_for_terms, spec_of
+from ..scalar.spec import KernelSpec, spec_for_terms, spec_of
 from . import compiler, loading, plan, pvalues, registers, tiles
 from .grams import ScalarGram
 from .kernel import Fixed, fixed_if_one
@@ -138,7 +138,7 @@ class CudaKernels:
         statistic, out = cupy.ascontiguousarray(statistic), cupy.empty(statistic.shape)
         if dof is not None:
             dof = cupy.ascontiguousarray(cupy.broadcast_to(dof, (*out.shape[:-1], 1)))
-        pvalues.t_tails(out.size, BLOCK, statistic, dof, out.shape[-1], out.size, out)
+        pvalues.find_pvalues(out.size, BLOCK, statistic, dof, out.shape[-1], out.size, out)
         return out
 
     def direct_window(self, terms: Terms) -> int:

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from .. import student
+from ..scalar.student import normal_tails, t_tails
 from .kernel import Kernel
 from .trace import Program, split, traced
 
 
 @Kernel
-def t_tails(
+def find_pvalues(
     program: Program, statistics: Any, dof: Any, per_problem: Any, count: Any, out: Any
 ) -> None:
     """A thread for each statistic. `dof` is by problem, or None for the normal distribution."""
     at = program.index
     program.leave_if(at >= count)
     if dof is None:
-        out[at] = traced(student.normal_tails)(statistics[at])
+        out[at] = traced(normal_tails)(statistics[at])
     else:
-        out[at] = traced(student.t_tails)(statistics[at], dof[split(at, per_problem)[0]])
+        out[at] = traced(t_tails)(statistics[at], dof[split(at, per_problem)[0]])

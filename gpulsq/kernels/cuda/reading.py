@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from ...numerics.double_double import DoubleDouble
 from ...summary.weights import USABLE, refined_root, weigh_row, weight_power
-from ..scalar import KernelSpec, expand_terms
+from ..scalar.spec import KernelSpec
+from ..scalar.terms import expand_terms
 from .trace import Exact, Program, log, real, smaller, split, traced, where
 
 _expand_terms = traced(expand_terms)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ...solution.records import Solution
 from ...summary.gram import packed_size
 from ...summary.weights import ROW_COUNTS
-from ..scalar import KernelSpec
+from ..scalar.spec import KernelSpec
 from .kernel import Kernel
 from .pieces import Piece, Pieces
 from .reading import DeviceLayout, Shifts, Unit

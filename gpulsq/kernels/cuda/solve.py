@@ -9,8 +9,10 @@ from ...numerics.scalar import Function
 from ...solution.records import REDO, Solution
 from ...summary.gram import packed_size
 from ...summary.weights import ROW_COUNTS
-from .. import scalar
-from ..scalar import INTERNAL, INVERSE, RAW, UNIT_ERRORS, KernelSpec, work_size
+from ..scalar.sensitivity import keeps_last_digits
+from ..scalar.solve import solve_design, solve_target
+from ..scalar.spec import INTERNAL, INVERSE, RAW, UNIT_ERRORS, KernelSpec, work_size
+from ..scalar.terms import find_unit_errors
 from .kernel import Kernel
 from .pieces import read
 from .reading import Shifts
@@ -126,24 +128,23 @@ def _solve(
 ) -> Answer:
     target, row_counts = row_start(spec.size), row_start(spec.size + 1)
     usable, present, log_weight = (rounded(sums[row_counts + entry]) for entry in range(ROW_COUNTS))
-    design = on_device(scalar.solve_design)(
+    design = on_device(solve_design)(
         spec, sums, shifts.x, options.rounding, options.noise, usable < present,
         options.ridge, options.error, work,
     )  # fmt: skip
-    _, _, has_constant, _, kappa = design
-    status, residual, total = on_device(scalar.solve_target)(
+    status, residual, total = on_device(solve_target)(
         spec, sums, target, design, shifts.y, usable, present,
         options.min_rows, options.ridge, options.error, work,
     )  # fmt: skip
     if options.last_digits_rows is not None:
         squares = sums[target + spec.size]
-        keeps = on_device(scalar.keeps_last_digits)(
-            spec, kappa, squares, residual, options.error, work
+        keeps = on_device(keeps_last_digits)(
+            spec, design.kappa, squares, residual, options.error, work
         )
         status = where(keeps | (status != 0.0) | (usable > options.last_digits_rows), status, REDO)
     if not spec.penalised:  # the Cholesky factor in `sums` is no longer needed
-        on_device(scalar.find_unit_errors)(spec, sums, work)
-    return Answer(integer(status), residual, total, has_constant, usable, log_weight)
+        on_device(find_unit_errors)(spec, sums, work)
+    return Answer(integer(status), residual, total, design.has_constant, usable, log_weight)
 
 
 def _store(

@@ -5,7 +5,7 @@ from typing import Any
 from ...numerics.packed import row_start
 from ...summary.gram import packed_size
 from ...summary.weights import ROW_COUNTS
-from ..scalar import KernelSpec
+from ..scalar.spec import KernelSpec
 from .grams import MatrixGram, ScalarGram
 from .kernel import Kernel
 from .pieces import Piece, Pieces

@@ -4,25 +4,24 @@ from typing import NamedTuple
 
 from ...kernels.engine import Engine
 from ...libraries import Array, backend_of
-from ...numerics.arithmetic import diagonal, unit_roundoff
+from ...numerics.arithmetic import diagonal, select, square_root, unit_roundoff
 from ...numerics.double_double import rounded
 from ...numerics.powers_of_two import power_of_two
-from ...numerics.scalar import in_range, is_finite
+from ...numerics.scalar import in_range, is_finite, with_primitives
 from ...numerics.trees import take
 from ...solution.accept import (
-    FAR_FROM_CONSTANT,
-    OTHER_TOLERANCE,
     PLAIN_ERROR,
-    coef_is_accurate,
+    bounded_gain,
+    constant_is_outside,
     errors_keep_digits,
-    factor_is_accurate,
-    is_constant,
+    factor_is_accepted,
+    magnitude_of,
     noise_share,
     parameter_keeps_digits,
-    rank_is_clear,
     rounding_share,
-    rss_is_accurate,
     sum_error,
+    target_is_accepted,
+    target_is_accurate,
 )
 from ...solution.records import REDO, Solution
 from ...solution.task import Task
@@ -48,26 +47,28 @@ class Cholesky(Stage):
         return solve_summaries(solve_cholesky, task, engine, source, extended=False)
 
 
+_bounded_gain = with_primitives(bounded_gain, where=select)
+_magnitude_of = with_primitives(magnitude_of, sqrt=square_root)
+
+
 class Factored(NamedTuple):
     factor: Array  # (designs, terms, terms): the inverse of the lower Cholesky factor
     unit_gram: Array  # scaled to a unit diagonal
     norms: Array  # (designs, terms)
     to_raw: Array  # (designs, terms, terms)
     penalty: Array | None
-    has_constant: Array  # (designs,)
-    sound: Array  # (designs,): in range, and sure about `has_constant`
-    kappa: Array  # (designs,)
-    rounding: Array  # (designs,)
+    # The rest have shape (designs,).
+    has_constant: Array
+    error: Array
+    kappa: Array
+    accepted: Array
 
 
 def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
-    terms, gram = task.terms, sums.gram
-    exponents = None if scaling.spread is None else scaling.exponents()
-    backend = backend_of(gram)
+    terms, gram, backend = task.terms, sums.gram, backend_of(sums.gram)
     xp, size = backend.xp, terms.size
-    to_raw = to_raw_powers(
-        terms, scaling.shift, None if exponents is None else exponents.x, extended=False
-    )
+    exponents = None if scaling.spread is None else scaling.exponents().x
+    to_raw = to_raw_powers(terms, scaling.shift, exponents, extended=False)
     penalty = penalty_rows(task, scaling, to_raw)
     weight_sum, data_squares = gram[:, :1, 0], diagonal(gram)
     system = gram if penalty is None else gram + penalty.mT @ penalty
@@ -77,32 +78,42 @@ def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
         fitted = xp.arange(size) > 0
         unit_gram = xp.where(fitted & fitted[:, None], unit_gram, xp.eye(size, dtype=gram.dtype))
     unit_factor = backend.linalg.invert_lower(backend.linalg.cholesky(unit_gram))
-    flat = xp.reshape(unit_factor, (-1, size * size))
-    factor = unit_factor / norms[:, None, :]
+    flat, factor = xp.reshape(unit_factor, (-1, size * size)), unit_factor / norms[:, None, :]
 
-    sound = xp.all(in_range(data_squares), axis=-1)
-    has_constant = xp.ones(sound.shape, dtype=xp.bool)
-    shift = scaling.shift if exponents is None else scaling.shift * power_of_two(-exponents.x)
+    usable, kappa = sums.row_counts[:, USABLE], xp.vecdot(flat, flat) - terms.first
+    error = sum_error(xp.where(usable < task.sum_length, usable, float(task.sum_length)))
+    scale = 1.0 if exponents is None else power_of_two(-exponents)
+    linear, offset = (
+        take(data_squares, terms.linear, -1),
+        scaling.shift * (scale * float(terms.intercept)),
+    )
+    noise = rounding_share(backend.from_host(task.rounding), offset, weight_sum, linear)
+    if task.noise_floor is not None:
+        noise = noise + noise_share(
+            task.noise_floor_by_design(sums.row_counts) * scale, weight_sum, linear
+        )
+    accepted = xp.all(in_range(data_squares), axis=-1)
+    accepted &= factor_is_accepted(
+        task.is_checked, error, kappa, xp.sum(noise, axis=-1), terms.degree
+    )
+    has_constant = xp.ones(accepted.shape, dtype=xp.bool)
     if not terms.intercept:
         factor = xp.where(fitted[:, None], factor, 0.0)
-        ones = (gram[:, 0, 1:] == weight_sum) & (data_squares[:, 1:] == weight_sum)
-        has_constant = xp.any(ones, axis=-1)
-        inside = (factor @ gram[:, :, :1])[..., 0]
-        outside = 1 - xp.vecdot(inside, inside) / weight_sum[:, 0]
-        margin = max(FAR_FROM_CONSTANT * PLAIN_ERROR, 100 * unit_roundoff(gram))
-        far = outside > margin * xp.vecdot(flat, flat)
-        sound = sound & (has_constant | far)
-        shift = shift * 0.0
-    linear = take(data_squares, terms.linear, -1)
-    rounding = rounding_share(backend.from_host(task.rounding), shift, weight_sum, linear)
-    if task.noise_floor is not None:
-        noise_floor = task.noise_floor_by_design(sums.row_counts)
-        noise_floor = noise_floor if exponents is None else noise_floor * power_of_two(-exponents.x)
-        rounding = rounding + noise_share(noise_floor, weight_sum, linear)
+        are_ones = (gram[:, 0, 1:] == weight_sum) & (data_squares[:, 1:] == weight_sum)
+        has_constant, inside = xp.any(are_ones, axis=-1), (factor @ gram[:, :, :1])[..., 0]
+        outside_share = 1 - xp.vecdot(inside, inside) / weight_sum[:, 0]
+        own_error = error + 1e-4 * unit_roundoff(gram)  # which tells only in a float32 trace
+        accepted &= has_constant | constant_is_outside(outside_share, own_error, kappa)
     return Factored(
-        *(factor, unit_gram, norms, to_raw, penalty, has_constant, sound),
-        kappa=xp.vecdot(flat, flat),
-        rounding=xp.sum(rounding, axis=-1),
+        factor=factor,
+        unit_gram=unit_gram,
+        norms=norms,
+        to_raw=to_raw,
+        penalty=penalty,
+        has_constant=has_constant,
+        error=error,
+        kappa=kappa,
+        accepted=accepted,
     )
 
 
@@ -128,77 +139,57 @@ def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array
 
 def solve_cholesky(task: Task, summary: Summary) -> Solution:
     """Solve every problem, and give those that fail the estimate the status REDO."""
-    scaling, sums = summary.scaling, Sums(*map(rounded, summary.sums))
-    xp = backend_of(sums.gram).xp
-    factored = factorise(task, scaling, sums)
+    terms, scaling, sums = task.terms, summary.scaling, Sums(*map(rounded, summary.sums))
+    xp, factored = backend_of(sums.gram).xp, factorise(task, scaling, sums)
     internal, rss = substitute(task, factored, sums)
-    raw = internal @ factored.to_raw
-    tss = total_squares(sums, factored.has_constant)
-    if task.ridge is None:
-        saturated = sums.row_counts[:, USABLE, None] == task.terms.size - task.terms.first
-        rss = xp.where(saturated, 0.0, rss)
-    else:
-        saturated = False
-    if task.method == "auto":
-        accepted = _meets_promise(task, scaling, sums, factored, internal, raw, rss, tss, saturated)
-    else:
-        accepted = _factor_is_accepted(task, factored)[:, None] & in_range(sums.squares)
-    finite = is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares)
-    if xp.any(~accepted):  # a constant target has nothing to get wrong
-        products = xp.sum(xp.abs(sums.cross), axis=1) + sums.squares
-        constant = is_constant(products, sums.gram[:, :1, 0])
-        accepted = accepted | (constant & _factor_is_accepted(task, factored)[:, None])
-    status = xp.astype(~accepted, xp.int8) * REDO
+    parameters = terms.size - terms.first if task.ridge is None else -1
+    saturated = sums.row_counts[:, USABLE, None] == parameters
     answer = ScaledAnswer(
-        internal, raw, factored.factor, rss, tss, factored.has_constant, finite, status
+        internal=internal,
+        raw=internal @ factored.to_raw,
+        factor=factored.factor,
+        rss=xp.where(saturated, 0.0, rss),
+        tss=total_squares(sums, factored.has_constant),
+        has_constant=factored.has_constant,
+        finite=is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares),
+        status=None,
     )
+    accepted = _verdict(task, Summary(scaling, sums), factored, answer, saturated)
+    answer = answer._replace(status=xp.astype(~accepted, xp.int8) * REDO)
     return in_user_units(task, scaling, sums.row_counts, answer)
 
 
-def _factor_is_accepted(task: Task, factored: Factored) -> Array:
-    kappa, rounding = factored.kappa, factored.rounding
-    if task.method != "auto":
-        return factored.sound & rank_is_clear(kappa, rounding)
-    return factored.sound & factor_is_accurate(
-        sum_error(task.sum_length), kappa, rounding, task.terms.degree
-    )
-
-
-def _meets_promise(
-    task: Task,
-    scaling: Scaling,
-    sums: Sums,
-    factored: Factored,
-    internal: Array,
-    raw: Array,
-    rss: Array,
-    tss: Array,
-    saturated: Array,
+def _verdict(
+    task: Task, summary: Summary, factored: Factored, answer: ScaledAnswer, saturated: Array
 ) -> Array:
-    terms, xp = task.terms, backend_of(rss).xp
-    usable = sums.row_counts[:, USABLE, None]
-    error = sum_error(xp.where(usable < task.sum_length, usable, float(task.sum_length)))
-    norms, kappa = factored.norms[:, None, :], factored.kappa[:, None]
-    scaled = internal * norms
-    size = xp.sqrt(sums.squares) + xp.sqrt(xp.vecdot(scaled, scaled))
+    """Work out the quantities of solution/accept.py, and apply its rules."""
+    terms, (scaling, sums), xp = task.terms, summary, backend_of(saturated).xp
+    accepted, weight_sum = factored.accepted[:, None], sums.gram[:, :1, 0]
+    # The products matter only where the squares vanish, and are a pass over all the targets.
+    products = xp.sum(xp.abs(sums.cross), axis=1) if xp.any(sums.squares == 0) else 0.0
+    if not task.is_checked:
+        return accepted & target_is_accepted(accepted, sums.squares, products, weight_sum)
 
-    # How much an error in the scaled sums moves each raw parameter.
-    magnitudes = xp.abs(factored.to_raw)
-    response = (factored.factor.mT @ factored.factor) * norms
-    response = xp.sqrt(xp.vecdot(response, response))[:, None, :] @ magnitudes
-    accepted = _factor_is_accepted(task, factored)[:, None]
-    accepted = accepted & in_range(sums.squares)
-    if task.last_digits_rows and float(sums.row_counts[0, USABLE]) <= task.last_digits_rows:
-        if scaling.spread is not None:  # such sums are in double-double, so use all of them
-            return xp.zeros_like(accepted)
-        params = xp.concat([raw[..., :1] + scaling.y_shift[..., None], raw[..., 1:]], axis=-1)
-        accurate = parameter_keeps_digits(error[..., None], response, size[..., None], params)
-        accepted = accepted & xp.all(accurate[..., terms.first :], axis=-1)
-        return accepted & errors_keep_digits(error, kappa, size, rss)
-    raw_norms = norms[..., 1:]
-    if terms.degree > 1:
-        raw_norms = raw_norms @ magnitudes[:, 1:, 1:].mT
-    moved, coef = response[..., 1:] * raw_norms, raw[..., 1:] * raw_norms
-    gain = xp.sqrt(xp.vecdot(moved, moved))
-    accepted = accepted & coef_is_accurate(error, gain, size, xp.vecdot(coef, coef), tss)
-    return accepted & (rss_is_accurate(error, size, rss, OTHER_TOLERANCE) | saturated)
+    norms = factored.norms[:, None, :]
+    kappa, error = factored.kappa[:, None], factored.error[:, None]
+    scaled, to_raw = answer.internal * norms, xp.abs(factored.to_raw)
+    magnitude = _magnitude_of(sums.squares, xp.vecdot(scaled, scaled))
+    inverse = (factored.factor.mT @ factored.factor) * norms
+    response = xp.sqrt(xp.vecdot(inverse, inverse))[:, None, :] @ to_raw
+    raw_norms = norms[..., 1:] if terms.is_linear else norms[..., 1:] @ to_raw[:, 1:, 1:].mT
+    moved, coef = response[..., 1:] * raw_norms, answer.raw[..., 1:] * raw_norms
+    gain = _bounded_gain(terms.is_linear, kappa, xp.sqrt(xp.vecdot(moved, moved)))
+    is_accurate = target_is_accurate(
+        error, gain, magnitude, xp.vecdot(coef, coef), answer.rss, answer.tss, saturated
+    )
+    accepted = accepted & target_is_accepted(is_accurate, sums.squares, products, weight_sum)
+    if not task.last_digits_rows or float(sums.row_counts[0, USABLE]) > task.last_digits_rows:
+        return accepted
+    if scaling.spread is not None:  # merged sums are in double-double, so use all their digits
+        return xp.zeros_like(accepted)
+
+    constant = answer.raw[..., :1] + scaling.y_shift[..., None]
+    params = xp.concat([constant, answer.raw[..., 1:]], axis=-1)
+    keeps = parameter_keeps_digits(error[..., None], response, magnitude[..., None], params)
+    accepted = accepted & xp.all(keeps[..., terms.first :], axis=-1)
+    return accepted & errors_keep_digits(error, kappa, magnitude, answer.rss)

@@ -8,18 +8,10 @@ import math
 import numpy as np
 
 from ...kernels.engine import Engine
-from ...kernels.scalar import (
-    INTERNAL,
-    INVERSE,
-    RAW,
-    KernelSpec,
-    expand_terms,
-    keeps_last_digits,
-    solve_design,
-    solve_target,
-    spec_of,
-    work_size,
-)
+from ...kernels.scalar.sensitivity import keeps_last_digits
+from ...kernels.scalar.solve import solve_design, solve_target
+from ...kernels.scalar.spec import INTERNAL, INVERSE, RAW, KernelSpec, spec_of, work_size
+from ...kernels.scalar.terms import expand_terms
 from ...libraries import NUMPY
 from ...numerics.double_double import DoubleDouble, rounded
 from ...numerics.packed import packed, row_start
@@ -40,6 +32,7 @@ MAX_SMALL_ROWS = 1 << 14  # one matrix product adds them all
 # Python's floats raise where a kernel's give NaN or infinity. NumPy's are slower but do not, so one
 # of those stands for every zero that may become a divisor.
 ZERO = np.float64(0)
+_ROW_STARTS = [row_start(row) for row in range(MAX_SMALL_TERMS + 3)]  # quicker than a call
 
 
 def _root(value: float) -> float:
@@ -47,7 +40,7 @@ def _root(value: float) -> float:
 
 
 _solve_design, _solve_target, _keeps_last_digits = (
-    with_primitives(function, sqrt=_root)
+    with_primitives(function, sqrt=_root, row_start=_ROW_STARTS.__getitem__)
     for function in (solve_design, solve_target, keeps_last_digits)
 )
 
@@ -63,12 +56,15 @@ class SmallProblem(Stage):
         return batch == targets == 1 and is_small and terms.tables is not None
 
     def solve(self, task: Task, engine: Engine, source: Batch) -> Solution:
-        spec, rows = spec_of(task), rows_of(source.data, NUMPY)
+        spec, data = spec_of(task), source.data
+        if data.drop and not any(np.isnan(part).any() for part in data.parts):
+            data = data._replace(drop=False)
+        rows = rows_of(data, NUMPY)
         sums, shifts = _packed_sums(task.terms, spec, rows)
-        usable = present = float(source.longest)
-        log_weight = 0.0
-        if rows.usable is not None:
-            usable, present, log_weight = rows.counts_by_row()[0].sum(axis=0).tolist()
+        usable, present = (
+            float(source.longest if flags is None else np.count_nonzero(flags))
+            for flags in (rows.usable, rows.present)
+        )
         noise = [0.0] * spec.features
         if task.noise_floor is not None and usable < present:
             noise = task.noise_floor.values.tolist()
@@ -80,13 +76,16 @@ class SmallProblem(Stage):
             spec, sums, row_start(spec.size), design, shifts[-1], usable, present,
             task.min_rows, ridge, error, work,
         )  # fmt: skip
-        _, _, has_constant, _, kappa = design
         owes_digits = status == Status.OK and usable <= task.last_digits_rows
-        if owes_digits and not _keeps_last_digits(spec, kappa, sums[-1], residual, error, work):
+        if owes_digits and not _keeps_last_digits(
+            spec, design.kappa, sums[-1], residual, error, work
+        ):
             status = REDO
 
+        size, values = spec.size, np.array([work])
+
         def section(start: int, length: int) -> np.ndarray:
-            return np.array([work[start * spec.size :][:length]])
+            return values[:, start * size : start * size + length]
 
         designs = Designs(
             shift=np.array([shifts[:-1]]),
@@ -95,8 +94,8 @@ class SmallProblem(Stage):
             dependent=np.zeros((1, spec.size), bool),
             unit_error=np.zeros((1, spec.size)),
             nobs=np.array([usable]),
-            log_weight=np.array([log_weight]),
-            has_constant=np.array([has_constant]),
+            log_weight=np.zeros(1) if rows.weights is None else rows.log_weights().sum(axis=(1, 2)),
+            has_constant=np.array([design.has_constant]),
         )
         targets = Targets(
             params=section(RAW, spec.size)[None],

@@ -8,7 +8,7 @@ incomplete gamma functions (Temme's, as in DiDonato and Morris's BGRAT).
 from math import erfc, exp, factorial, log1p, pi, sqrt
 from typing import Any
 
-from ..numerics.scalar import where
+from ...numerics.scalar import where
 
 STEPS = 16
 EXPANSION_TERMS = 7
