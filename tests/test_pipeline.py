@@ -172,9 +172,9 @@ def test_the_key_of_the_kernel_cache_covers_what_is_compiled_in():
 
 
 def test_a_bug_in_a_small_fit_is_not_swallowed(monkeypatch):
-    def broken(*_):
+    def broken(*_, **__):
         raise ValueError("a bug")
 
-    monkeypatch.setattr("gpulsq.solve.stages.small._solve_target", broken)
+    monkeypatch.setattr("gpulsq.solve.stages.small._unrolled_solve", broken)
     with pytest.raises(ValueError, match="a bug"):
         gpulsq.fit([1, 2, 3, 5], [2, 4, 5, 9])

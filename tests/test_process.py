@@ -85,6 +85,18 @@ print(*{name.partition(".")[0] for name in sys.modules})
     assert not heavy & set(python(code).split())
 
 
+def test_importing_and_a_small_fit_leave_the_allocator_alone():
+    code = """
+import tracemalloc, numpy
+tracemalloc.start()
+import gpulsq
+gpulsq.fit([1, 2, 3, 5], [2, 4, 5, 9]).stderr
+held, peak = tracemalloc.get_traced_memory()
+print(peak - held)
+"""
+    assert int(python(code)) < 8 << 20  # glibc changes its thresholds when a large block is freed
+
+
 @pytest.mark.parametrize("engine", ["array", "kernel"])
 def test_a_fit_is_immutable_pickles_and_keeps_no_data(engine):
     X = np.random.default_rng(0).normal(size=(500, 3))

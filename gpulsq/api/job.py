@@ -13,7 +13,8 @@ from ..inputs.faults import refuse_invalid
 from ..inputs.noise_floor import NoiseFloor
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
-from ..kernels.engine import Engine, choose_engine
+from ..kernels.engine import KERNEL_VALUES, Engine, choose_engine
+from ..libraries.numpy import reuse_freed_blocks
 from ..numerics.products import longest_sum
 from ..results.state import Description, State
 from ..solution.accept import LAST_DIGITS_PARAMETERS, LAST_DIGITS_ROWS
@@ -101,6 +102,8 @@ def start_job(options: Options, inputs: Inputs, task: Task, problems: int) -> It
     origin, (batch, rows, targets) = inputs.origin, inputs.data.y.shape
     values = batch * rows * (task.terms.size + targets) + problems * PROBLEM_COST
     engine = choose_engine(options, origin, inputs.card, task.terms, values)
+    if values >= KERNEL_VALUES:
+        reuse_freed_blocks()
     with ExitStack() as stack:
         if origin.library not in ("numpy", engine.backend.name):
             stack.enter_context(origin.backend.context(origin.device))

@@ -30,15 +30,16 @@ class Deferred:
 
 def dtype_of(part: Any) -> np.dtype:
     part = rounded(part)
-    return part.dtype if isinstance(part, Deferred) else backend_of(part).numpy_dtype(part)
+    return part.dtype if isinstance(part.dtype, np.dtype) else backend_of(part).numpy_dtype(part)
 
 
 def rounding_of(parts: tuple[Any, ...]) -> np.ndarray:
     """The relative rounding that each column has had from its dtype."""
-    levels = [
-        EXACT if isinstance(part, DoubleDouble) else _roundoff(dtype_of(part)) for part in parts
-    ]
-    return np.array(levels).repeat([part.shape[-1] for part in parts])
+    levels: list[float] = []
+    for part in parts:
+        level = EXACT if isinstance(part, DoubleDouble) else _roundoff(dtype_of(part))
+        levels += [level] * part.shape[-1]
+    return np.array(levels)
 
 
 @cache

@@ -51,10 +51,7 @@ class Inputs(NamedTuple):
 
     @property
     def is_single_precision(self) -> bool:
-        return all(
-            dtype.kind == "f" and dtype.itemsize == 4
-            for dtype in map(dtype_of, (*self.data.x, self.data.y))
-        )
+        return {dtype_of(part).char for part in (*self.data.x, self.data.y)} == {"f"}
 
 
 def features_of(X: Any) -> Features:

@@ -80,29 +80,25 @@ def empty_solution(
     empty: Callable[..., Array], zeros: Callable[..., Array], terms: Terms, designs: int, width: int
 ) -> Solution:
     """Room for a kernel's results. `zeros` makes the arrays that not every kernel sets."""
-    size = terms.size
-
-    def floats(*shape: int) -> Array:
-        return empty((designs, *shape))
-
+    size, by_target = terms.size, (designs, width)
     return Solution(
         Designs(
-            shift=floats(terms.features),
+            shift=empty((designs, terms.features)),
             exponent=zeros((designs, terms.features), np.int32),
-            factor=floats(row_start(size)),
+            factor=empty((designs, row_start(size))),
             dependent=zeros((designs, size), np.bool),
             unit_error=zeros((designs, size)),
-            nobs=floats(),
+            nobs=empty(designs),
             log_weight=zeros(designs),
             has_constant=empty(designs, np.bool),
         ),
         Targets(
-            params=floats(width, size),
-            internal=floats(width, size),
-            y_shift=floats(width),
-            residual=floats(width),
-            total=floats(width),
-            status=empty((designs, width), np.int8),
+            params=empty((*by_target, size)),
+            internal=empty((*by_target, size)),
+            y_shift=empty(by_target),
+            residual=empty(by_target),
+            total=empty(by_target),
+            status=empty(by_target, np.int8),
         ),
     )
 

@@ -1,6 +1,7 @@
 """NumPy."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,16 @@ from .linalg import Array, LinearAlgebra
 from .threads import in_parallel
 
 ARRAY_THREADS = 4  # more would only wait for the GIL, each holding its temporaries
+
+
+@cache
+def reuse_freed_blocks() -> None:
+    """Call before a loop over blocks, which can otherwise take three times as long.
+
+    glibc hands each freed block back to the system, to be faulted in again, until it has seen a
+    larger one freed. This one is never touched, so it costs no memory.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 class MutableBackend(Backend):
@@ -64,9 +75,21 @@ class NumPyBackend(MutableBackend):
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
         return array.reshape(shape)
 
+    def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
+        if array.ndim == 1 or not array.size or not array.flags.c_contiguous:
+            return super().assign(array, positions, values)
+        # NumPy scatters short rows much faster when it takes each for one opaque element.
+        row = np.dtype((np.void, array[0].nbytes))
+        values = np.broadcast_to(values, (len(positions), *array.shape[1:]))
+        values = np.ascontiguousarray(values, array.dtype)
+        array.reshape(-1).view(row)[positions] = values.reshape(-1).view(row)
+        return array
+
     def map(
         self, function: Callable[[Any], Result], items: Sequence[Any], threaded: bool = True
     ) -> list[Result]:
+        if len(items) > 1:
+            reuse_freed_blocks()
         if not threaded:
             return super().map(function, items, threaded)
         results: list[Any] = [None] * len(items)

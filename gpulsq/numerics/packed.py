@@ -16,7 +16,7 @@ def row_start(row: Any) -> Any:
 
 def packed(matrices: Number) -> Number:
     *batch, size, _ = matrices.shape
-    return take(reshape(matrices, (*batch, size * size)), _lower_triangle(size), -1)
+    return take(reshape(matrices, (*batch, size * size)), lower_triangle(size), -1)
 
 
 def unpacked(triangles: Number, size: int) -> Number:
@@ -32,5 +32,6 @@ def packed_position(size: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _lower_triangle(size: int) -> np.ndarray:
+def lower_triangle(size: int) -> np.ndarray:
+    """Where the entries of the triangle stand in the flattened matrix."""
     return np.flatnonzero(np.tri(size, dtype=bool))

@@ -29,8 +29,8 @@ def accumulator(initial: Any) -> Any:
 independent = range
 
 
-def any_of(condition: Any) -> bool:
-    """Whether work that only `condition` calls for may be needed. It is never wrong to say yes."""
+def all_of(condition: Any) -> bool:
+    """Whether `condition` surely holds, so that work can be skipped. No is always safe."""
     return condition
 
 

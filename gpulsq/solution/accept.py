@@ -13,7 +13,7 @@ scaled to a unit diagonal:
 from math import sqrt
 from typing import Any
 
-from ..numerics.scalar import in_range, where
+from ..numerics.scalar import in_range
 
 # Of a short float64 sum. This and `sum_error` are checked in tests/test_estimate.py.
 PLAIN_ERROR = 4e-16
@@ -24,9 +24,6 @@ OTHER_TOLERANCE = 1e-8
 # A single problem up to this size owes 13 digits in each parameter and standard error.
 LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
 
-
-# Below this, `kappa` itself is a good enough bound on the gain of a linear model, and is free.
-SMALL_KAPPA = 256.0
 
 # In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
 LEVERAGE_MARGIN = 128
@@ -72,11 +69,6 @@ def factor_is_accepted(
         return (PLAIN_ERROR * kappa < 1e-3) & (kappa * input_noise < 0.25)
     is_accurate = error * kappa < 0.1 * OTHER_TOLERANCE
     return is_accurate & (kappa * input_noise * (degree * degree * degree) < 0.25)
-
-
-def bounded_gain(is_linear: bool, kappa: Any, gain: Any) -> Any:
-    """So that a kernel need not work out `gain` for an easy design."""
-    return where(kappa < SMALL_KAPPA, kappa, gain) if is_linear else gain
 
 
 def magnitude_of(squares: Any, internal_squares: Any) -> Any:

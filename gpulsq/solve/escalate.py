@@ -84,7 +84,7 @@ def _unsettled(status: Array, refuse_invalid: Callable[[], None]) -> np.ndarray 
     if is_many and int(backend_of(status).xp.max(status)) < Status.NOT_FINITE:
         return None
     status = to_host(status)
-    if int(status.max()) < Status.NOT_FINITE:
+    if not np.count_nonzero(status) or int(status.max()) < Status.NOT_FINITE:
         return None
     if (status == Status.NOT_FINITE).any():
         refuse_invalid()

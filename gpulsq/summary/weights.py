@@ -18,14 +18,15 @@ def weigh_row(
     `inside` is 0 for a row that only pads a block, and `complete` also for one with a gap in X or
     y. An invalid weight or sigma gives a root of NaN, and so shows up in the sums.
     """
-    present = where(weight != 0.0, inside, 0.0)
+    is_nonzero = weight != 0.0
+    present = where(is_nonzero, inside, 0.0)
     if drop:
         complete = where(weight == weight, complete, 0.0)
         weight = where(weight == weight, weight, 1.0)
     if is_sigma:
         root = complete * where((weight > 0.0) & is_finite(weight), 1.0 / weight, NAN)
     else:  # the root of 0 has no derivative, so it is never taken
-        root = where(weight != 0.0, complete, 0.0) * sqrt(where(weight != 0.0, weight, 1.0))
+        root = where(is_nonzero, complete, 0.0) * sqrt(where(is_nonzero, weight, 1.0))
     return root, where(root > 0.0, complete, 0.0), present, weight
 
 

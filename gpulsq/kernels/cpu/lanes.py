@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.extending import models, register_model, type_callable
 
 from ...numerics.double_double import DoubleDouble
-from ...numerics.scalar import any_of, where
+from ...numerics.scalar import all_of, where
 from .numba_api import Conversion, cgutils, lower_builtin, lower_cast, types
 
 LANES = 4
@@ -259,12 +259,12 @@ def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any
     return cgutils.pack_array(builder, parts)
 
 
-@type_callable(any_of)
-def _type_any_of(context: Any) -> Callable[..., Any]:
+@type_callable(all_of)
+def _type_all_of(context: Any) -> Callable[..., Any]:
     return lambda condition: types.boolean if condition == Mask() else None
 
 
-@lower_builtin(any_of, Mask)
-def _lower_any_of(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+@lower_builtin(all_of, Mask)
+def _lower_all_of(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     bits = builder.bitcast(values[0], ir.IntType(LANES))
-    return builder.icmp_unsigned("!=", bits, bits.type(0))
+    return builder.icmp_unsigned("==", bits, bits.type((1 << LANES) - 1))

@@ -3,7 +3,7 @@
 from math import log
 from typing import Any
 
-from ...numerics.scalar import any_of, is_finite, where
+from ...numerics.scalar import all_of, is_finite, where
 from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
 from ..scalar.spec import KernelSpec
 from ..scalar.terms import expand_terms
@@ -94,7 +94,7 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
             for row in range(count):
                 total = multiply_add(column[row], memory[row], total)
             sums[index] = total
-        if not any_of(weight_sum == 0.0):
+        if all_of(weight_sum != 0.0):
             break
     for index in range(values):
         if job.spec.first == 0 or (index < job.spec.features and job.spec.degree > 1):

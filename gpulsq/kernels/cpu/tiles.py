@@ -5,7 +5,7 @@ from typing import Any
 
 from ...numerics import scalar as primitives
 from ...numerics.packed import row_start
-from ...numerics.scalar import any_of, where
+from ...numerics.scalar import all_of, where
 from ...solution import accept
 from ...summary import weights
 from ...summary.weights import weigh_row
@@ -52,7 +52,7 @@ from .numba_api import compiled
 for _module in (primitives, weights, accept, terms, cholesky, sensitivity, solve):
     for _function in list(vars(_module).values()):
         defined_here = isfunction(_function) and _function.__module__ == _module.__name__
-        if defined_here and _function not in (where, any_of):
+        if defined_here and _function not in (where, all_of):
             compiled(_function)
 compiled(row_start)
 
@@ -184,7 +184,7 @@ def drop_gaps(column: Any, constant: Any, count: int, mark: float) -> bool:
     total = column[0]
     for row in range(0, count, 4):  # stale values past the last row can only cause a second look
         total = total + ((column[row] + column[row + 1]) + (column[row + 2] + column[row + 3]))
-    if not any_of(total != total):
+    if all_of(total == total):
         return False
     for row in range(count):
         value = column[row]

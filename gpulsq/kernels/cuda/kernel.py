@@ -60,11 +60,14 @@ def _signature(head: Any, arguments: tuple[Any, ...], values: list[Any]) -> tupl
         kind = type(argument)
         if kind in _COMPILED_IN:
             signature.append(argument)
+        elif kind in _SCALARS:
+            values.append(argument)
+            signature.append(_SCALARS[kind])
         elif isinstance(argument, tuple):
             signature.append(_signature(kind, argument, values))
         else:
             values.append(argument)
-            signature.append(_SCALARS.get(kind) or _pointer(argument.dtype))
+            signature.append(_pointer(argument.dtype))
     return tuple(signature)
 
 

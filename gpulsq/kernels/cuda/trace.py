@@ -322,7 +322,7 @@ _PRIMITIVES: dict[str, Function] = {
     "exp": exp,
     "erfc": erfc,
     "where": where,
-    "any_of": lambda condition: True,
+    "all_of": lambda condition: False,
 }
 
 

@@ -4,14 +4,8 @@ from math import sqrt
 from typing import Any
 
 from ...numerics.packed import row_start
-from ...numerics.scalar import accumulator, any_of, independent
-from ...solution.accept import (
-    SMALL_KAPPA,
-    bounded_gain,
-    errors_keep_digits,
-    magnitude_of,
-    parameter_keeps_digits,
-)
+from ...numerics.scalar import accumulator, independent
+from ...solution.accept import errors_keep_digits, magnitude_of, parameter_keeps_digits
 from .spec import (
     INTERNAL,
     INVERSE,
@@ -35,9 +29,10 @@ def find_responses(spec: KernelSpec, work: Any) -> None:
     work[RESPONSES * size] = 0.0
     for j in range(spec.first, size):
         for k in independent(spec.first, j):
-            entry = accumulator(0.0)
+            entry, row = accumulator(0.0), accumulator(inverse + row_start(j))
             for i in range(j, size):
-                entry += work[inverse + row_start(i) + j] * work[inverse + row_start(i) + k]
+                entry += work[row + j] * work[row + k]
+                row += i + 1
             work[RESPONSES * size + k] += entry * work[SQUARES * size + j] * entry
             work[UNIT_ERRORS * size + k] = entry * work[SQUARES * size + k] * entry
         variance = work[VARIANCES * size + j]
@@ -57,30 +52,39 @@ def raw_response(spec: KernelSpec, part: int, work: Any) -> Any:
     return total
 
 
-def find_gain(spec: KernelSpec, kappa: Any, work: Any) -> Any:
-    """Also fills in RAW_NORMS."""
+def find_raw_norms(spec: KernelSpec, work: Any) -> None:
     size = spec.size
     if spec.degree == 1:
         for term in independent(1, size):
             work[RAW_NORMS * size + term] = work[SQUARES * size + term]
-        if not any_of(kappa >= SMALL_KAPPA):
-            return kappa
-    else:
-        for term in independent(0, size):
-            work[RAW_NORMS * size + term] = 0.0
-        for part in range(1, size):
-            norm = sqrt(work[SQUARES * size + part])
-            for link in independent(spec.link_start[part], spec.link_start[part + 1]):
-                term, factor = link_at(spec, link, work)
-                work[RAW_NORMS * size + term] += abs(factor) * norm
-        for term in independent(1, size):
-            work[RAW_NORMS * size + term] *= work[RAW_NORMS * size + term]
-    find_responses(spec, work)
-    squares = accumulator(0.0)
+        return
+    for term in independent(0, size):
+        work[RAW_NORMS * size + term] = 0.0
     for part in range(1, size):
+        norm = sqrt(work[SQUARES * size + part])
+        for link in independent(spec.link_start[part], spec.link_start[part + 1]):
+            term, factor = link_at(spec, link, work)
+            work[RAW_NORMS * size + term] += abs(factor) * norm
+    for term in independent(1, size):
+        work[RAW_NORMS * size + term] *= work[RAW_NORMS * size + term]
+
+
+def gain_of(spec: KernelSpec, work: Any) -> Any:
+    """From RESPONSES and RAW_NORMS."""
+    squares = accumulator(0.0)
+    for part in range(1, spec.size):
         response = raw_response(spec, part, work)
-        squares += response * work[RAW_NORMS * size + part] * response
-    return bounded_gain(spec.degree == 1, kappa, sqrt(squares))
+        squares += response * work[RAW_NORMS * spec.size + part] * response
+    return sqrt(squares)
+
+
+def bound_on_gain(spec: KernelSpec, kappa: Any, work: Any) -> Any:
+    """By Cauchy-Schwarz, without the cubic cost of `find_responses`."""
+    if spec.degree == 1:
+        return kappa
+    for term in independent(0, spec.size):
+        work[RESPONSES * spec.size + term] = sqrt(kappa * work[VARIANCES * spec.size + term])
+    return gain_of(spec, work)
 
 
 def keeps_last_digits(
@@ -92,8 +96,7 @@ def keeps_last_digits(
         internal = work[INTERNAL * size + term]
         internal_squares += internal * internal * work[SQUARES * size + term]
     magnitude = magnitude_of(squares, internal_squares)
-    if spec.degree == 1 and not any_of(kappa >= SMALL_KAPPA):  # then `find_gain` did without them
-        find_responses(spec, work)
+    find_responses(spec, work)
     keeps = accumulator(errors_keep_digits(error, kappa, magnitude, residual * residual))
     for part in range(spec.first, size):
         response = raw_response(spec, part, work)

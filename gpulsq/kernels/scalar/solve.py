@@ -4,7 +4,7 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 from ...numerics.packed import row_start
-from ...numerics.scalar import NAN, accumulator, in_range, independent, is_finite, where
+from ...numerics.scalar import NAN, accumulator, all_of, in_range, independent, is_finite, where
 from ...solution.accept import (
     constant_is_outside,
     factor_is_accepted,
@@ -18,7 +18,7 @@ from ...solution.accept import (
 )
 from ...solution.records import REDO, Status
 from .cholesky import cholesky_in_place, invert, outside_span, substitute
-from .sensitivity import find_gain
+from .sensitivity import bound_on_gain, find_raw_norms, find_responses, gain_of
 from .spec import INTERNAL, POWERS, RAW, RAW_NORMS, SQUARES, KernelSpec
 from .terms import add_penalty, to_raw
 
@@ -29,7 +29,7 @@ class DesignVerdict(NamedTuple):
     """What all the targets of a design need to know of its factor; see solution/accept.py."""
 
     accepted: Any
-    gain: Any
+    gain: Any  # an upper bound
     kappa: Any
     has_constant: Any
     trace: Any  # of the Gram matrix: not finite if any term is not
@@ -83,7 +83,8 @@ def solve_design(
         outside_share = outside_span(sums, size, work) / weight_sum
         accepted &= has_constant | constant_is_outside(outside_share, error, kappa)
     accepted &= factor_is_accepted(spec.is_checked, error, kappa, input_noise, spec.degree)
-    gain = find_gain(spec, kappa, work)
+    find_raw_norms(spec, work)
+    gain = bound_on_gain(spec, kappa, work)
     return DesignVerdict(
         accepted=accepted, gain=gain, kappa=kappa, has_constant=has_constant, trace=trace
     )
@@ -134,6 +135,11 @@ def solve_target(
         is_accurate = target_is_accurate(
             error, design.gain, magnitude, coef_squares, rss, tss, may_be_exact
         )
+        if not all_of(is_accurate):
+            find_responses(spec, work)
+            is_accurate = target_is_accurate(
+                error, gain_of(spec, work), magnitude, coef_squares, rss, tss, may_be_exact
+            )
     accepted = design.accepted & target_is_accepted(
         is_accurate, squares, products, work[SQUARES * size]
     )

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from ...kernels.engine import Engine
 from ...libraries import Array, backend_of
-from ...numerics.arithmetic import diagonal, select, square_root, unit_roundoff
+from ...numerics.arithmetic import diagonal, square_root, unit_roundoff
 from ...numerics.double_double import rounded
 from ...numerics.powers_of_two import power_of_two
 from ...numerics.scalar import in_range, is_finite, with_primitives
 from ...numerics.trees import take
 from ...solution.accept import (
     PLAIN_ERROR,
-    bounded_gain,
     constant_is_outside,
     errors_keep_digits,
     factor_is_accepted,
@@ -47,7 +46,6 @@ class Cholesky(Stage):
         return solve_summaries(solve_cholesky, task, engine, source, extended=False)
 
 
-_bounded_gain = with_primitives(bounded_gain, where=select)
 _magnitude_of = with_primitives(magnitude_of, sqrt=square_root)
 
 
@@ -178,7 +176,7 @@ def _verdict(
     response = xp.sqrt(xp.vecdot(inverse, inverse))[:, None, :] @ to_raw
     raw_norms = norms[..., 1:] if terms.is_linear else norms[..., 1:] @ to_raw[:, 1:, 1:].mT
     moved, coef = response[..., 1:] * raw_norms, answer.raw[..., 1:] * raw_norms
-    gain = _bounded_gain(terms.is_linear, kappa, xp.sqrt(xp.vecdot(moved, moved)))
+    gain = xp.sqrt(xp.vecdot(moved, moved))
     is_accurate = target_is_accurate(
         error, gain, magnitude, xp.vecdot(coef, coef), answer.rss, answer.tss, saturated
     )

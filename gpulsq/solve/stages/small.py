@@ -1,9 +1,10 @@
-"""One small problem, by the kernels' scalar functions run as plain Python.
+"""One small problem, by the kernels' scalar functions unrolled to flat Python.
 
 A few hundred operations on floats beat a hundred calls into NumPy, and need no compiler.
 """
 
-import math
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from ...kernels.scalar.sensitivity import keeps_last_digits
 from ...kernels.scalar.solve import solve_design, solve_target
 from ...kernels.scalar.spec import INTERNAL, INVERSE, RAW, KernelSpec, spec_of, work_size
 from ...kernels.scalar.terms import expand_terms
+from ...kernels.unrolled import unrolled
 from ...libraries import NUMPY
 from ...numerics.double_double import DoubleDouble, rounded
-from ...numerics.packed import packed, row_start
+from ...numerics.packed import lower_triangle, row_start
 from ...numerics.products import BLAS_SUM_LENGTH
-from ...numerics.scalar import NAN, with_primitives
+from ...numerics.scalar import Function, where
 from ...solution.accept import sum_error
-from ...solution.records import REDO, Designs, Solution, Status, Targets
+from ...solution.records import REDO, Designs, Solution, Targets
 from ...solution.task import Task
 from ...sources.batch import Batch
 from ...sources.protocol import Source
@@ -28,21 +30,6 @@ from ..escalate import Stage
 
 MAX_SMALL_TERMS = 14  # beyond this, NumPy's linear algebra is quicker
 MAX_SMALL_ROWS = 1 << 14  # one matrix product adds them all
-
-# Python's floats raise where a kernel's give NaN or infinity. NumPy's are slower but do not, so one
-# of those stands for every zero that may become a divisor.
-ZERO = np.float64(0)
-_ROW_STARTS = [row_start(row) for row in range(MAX_SMALL_TERMS + 3)]  # quicker than a call
-
-
-def _root(value: float) -> float:
-    return math.sqrt(value) if value > 0 else ZERO if value == 0 else NAN
-
-
-_solve_design, _solve_target, _keeps_last_digits = (
-    with_primitives(function, sqrt=_root, row_start=_ROW_STARTS.__getitem__)
-    for function in (solve_design, solve_target, keeps_last_digits)
-)
 
 
 class SmallProblem(Stage):
@@ -69,43 +56,59 @@ class SmallProblem(Stage):
         if task.noise_floor is not None and usable < present:
             noise = task.noise_floor.values.tolist()
 
-        error, work = sum_error(min(usable, BLAS_SUM_LENGTH)), [0.0] * work_size(spec.size)
-        rounding, ridge = task.rounding.tolist(), task.ridge
-        design = _solve_design(spec, sums, shifts, rounding, noise, True, ridge, error, work)
-        status, residual, total = _solve_target(
-            spec, sums, row_start(spec.size), design, shifts[-1], usable, present,
-            task.min_rows, ridge, error, work,
-        )  # fmt: skip
-        owes_digits = status == Status.OK and usable <= task.last_digits_rows
-        if owes_digits and not _keeps_last_digits(
-            spec, design.kappa, sums[-1], residual, error, work
-        ):
-            status = REDO
-
-        size, values = spec.size, np.array([work])
-
-        def section(start: int, length: int) -> np.ndarray:
-            return values[:, start * size : start * size + length]
-
+        solve = _unrolled_solve(spec, owes_digits=usable <= task.last_digits_rows)
+        error = sum_error(min(usable, BLAS_SUM_LENGTH))
+        numbers = [usable, present, task.min_rows, task.ridge or 0.0, error]
+        answer = solve(sums, shifts, task.rounding.tolist(), noise, numbers)
+        status, residual, total, has_constant, internal, raw, factor = answer
         designs = Designs(
             shift=np.array([shifts[:-1]]),
             exponent=np.zeros((1, spec.features), np.int32),
-            factor=section(INVERSE, row_start(spec.size)),
+            factor=np.array([factor]),
             dependent=np.zeros((1, spec.size), bool),
             unit_error=np.zeros((1, spec.size)),
             nobs=np.array([usable]),
-            log_weight=np.zeros(1) if rows.weights is None else rows.log_weights().sum(axis=(1, 2)),
-            has_constant=np.array([design.has_constant]),
+            log_weight=np.zeros(1) if rows.weights is None else rows.log_weights()[..., 0].sum(1),
+            has_constant=np.array([has_constant]),
         )
         targets = Targets(
-            params=section(RAW, spec.size)[None],
-            internal=section(INTERNAL, spec.size)[None],
+            params=np.array([[raw]]),
+            internal=np.array([[internal]]),
             y_shift=np.array([shifts[-1:]]),
             residual=np.array([[residual]]),
             total=np.array([[total]]),
             status=np.array([[status]], np.int8),
         )
         return Solution(designs, targets)
+
+
+@lru_cache(maxsize=64)
+def _unrolled_solve(spec: KernelSpec, owes_digits: bool) -> Function:
+    lengths = row_start(spec.size + 1), spec.features + 1, spec.features, spec.features, 5
+    return unrolled(_solve, lengths, spec, owes_digits)
+
+
+def _solve(
+    spec: KernelSpec,
+    owes_digits: bool,
+    sums: list[Any],
+    shifts: list[Any],
+    rounding: list[Any],
+    noise: list[Any],
+    numbers: list[Any],
+) -> list[Any]:
+    usable, present, min_rows, ridge, error = numbers
+    size, work = spec.size, [0.0] * work_size(spec.size)
+    design = solve_design(spec, sums, shifts, rounding, noise, True, ridge, error, work)
+    status, residual, total = solve_target(
+        spec, sums, row_start(size), design, shifts[-1], usable, present,
+        min_rows, ridge, error, work,
+    )  # fmt: skip
+    if owes_digits:
+        keeps = keeps_last_digits(spec, design.kappa, sums[-1], residual, error, work)
+        status = where(keeps | (status != 0.0), status, REDO)
+    internal, raw = (work[section * size :][:size] for section in (INTERNAL, RAW))
+    return [status, residual, total, design.has_constant, internal, raw, work[INVERSE * size :]]
 
 
 def _packed_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float], list[float]]:
@@ -131,4 +134,4 @@ def _packed_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float
         expand_terms(spec, columns, values, shifts, 1, 1)
         np.multiply(values[-1], columns[0], out=columns[size])
         columns = columns[: size + 1]
-    return [value or ZERO for value in packed(columns @ columns.T).tolist()], shifts.tolist()
+    return (columns @ columns.T).take(lower_triangle(size + 1)).tolist(), shifts.tolist()
