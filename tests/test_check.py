@@ -46,3 +46,15 @@ def test_a_wrong_kernel_fails_it(monkeypatch, capsys):
     code, text = run_check(monkeypatch, capsys, **found)
     assert code == 1 and "2 FAILED." in text and "Not checked: no driver" in text
     assert "long windows on numpy kernel: AssertionError" in text
+
+
+def test_wrong_sums_fail_it_although_the_redo_repairs_them(monkeypatch, capsys):
+    from gpulsq.kernels.cpu.launch import CpuKernels
+
+    def empty_unless_extended(self, terms, layout, scaling, extended, sums=CpuKernels.sums):
+        found = sums(self, terms, layout, scaling, extended)
+        return found if extended else found._replace(gram=found.gram * 0)
+
+    monkeypatch.setattr(CpuKernels, "sums", empty_unless_extended)
+    code, text = run_check(monkeypatch, capsys, numpy=BackendInfo(True, "cpu"))
+    assert code == 1 and "tall on numpy kernel: AssertionError: an easy problem was redone" in text

@@ -26,7 +26,7 @@ def calls():
         (gpulsq.fit, (X.astype("f4"), gappy), {"weights": weights, "missing": "drop"}),
         (gpulsq.fit, (rng.normal(size=(300, 18)), rng.normal(size=300)), {"cov": "HC2"}),
         (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2}),
-        (gpulsq.fit, (X[0, :30, 0] + 1e6, y[0, :30]), {"method": "extended"}),
+        (gpulsq.fit, (counts + np.int64(2**62), y[0, :30]), {"method": "extended"}),
         (gpulsq.fit, (X[0, :20, 0], y[0, :20]), {"method": "extended", "degree": 6}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 8), {}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 20), {}),

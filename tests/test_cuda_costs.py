@@ -82,6 +82,12 @@ def test_the_array_engine_takes_few_large_blocks(cp):
     assert two["waits"] == four["waits"] <= 4 and four["peak bytes"] < MEMORY_LIMIT
 
 
+def test_64_bit_integers_are_read_where_they_lie(idle):
+    X, y = idle.empty((3_000_000, 8), "i8"), idle.empty(3_000_000, "i8")
+    cost = standin.cost(lambda: gpulsq.fit(X, y).coef)
+    assert cost["launches"] <= 6 and cost["peak bytes"] < X.nbytes // 4
+
+
 def table(cp, rows, features=2):
     rng = np.random.default_rng(0)
     return cp.asarray(rng.normal(size=(rows, features))), cp.asarray(rng.normal(size=rows))

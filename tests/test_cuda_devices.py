@@ -88,6 +88,7 @@ def test_a_bad_value_is_found_on_another_card(two_cards):
         (lambda a, b: gpulsq.fit(a(X), b(Y)), "y is on GPU 1, but X is on GPU 0"),
         (lambda a, b: gpulsq.fit(X, b(Y), sigma=a(Y**2)), "sigma is on GPU 0, but y is on GPU 1"),
         (lambda a, b: gpulsq.fit_groups(a(X), a(Y), b(LABELS)), "groups is on GPU 1"),
+        (lambda a, b: gpulsq.fit_groups(X, Y, b(LABELS), backend="cupy"), "groups is on GPU 1"),
         (lambda a, b: gpulsq.fit(a(X), Y, cov=gpulsq.Cluster(b(LABELS))), "labels is on GPU 1"),
         (lambda a, b: gpulsq.fit(a(X), a(Y)).predict(b(X)), "X is on GPU 1, but the fit"),
     ],

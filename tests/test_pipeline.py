@@ -125,8 +125,7 @@ def test_a_new_source_needs_only_its_summaries():
     options, inputs = Options(), inputs_of(X[..., 1:], X[..., 0], None, None, "raise")
     source = EveryOtherRow(Batch(inputs.data))
     with start_job(options, inputs, task_of(options, inputs), 4) as job:
-        stages = policy.stages_for(job.task, job.engine, source)
-        outcome = chunks.escalate(stages, job.task, job.engine, source, job.refuse_invalid)
+        outcome = policy.solve_source(job.task, job.engine, source, job.refuse_invalid)
         result = finish(job.description(), job.state(outcome, source, None))
     assert result.method == "extended"
     assert_allclose(result.params, [exact(one[::2, 1:], one[::2, 0]).params for one in X], 1e-11)

@@ -20,6 +20,8 @@ SMALL_VALUES = 1 << 15
 HELD_VALUES = 1 << 18
 HELD_CHUNKS = 512
 
+HOW_IT_RUNS = {"method", "backend", "engine", "progress"}  # options that leave the model as it is
+
 
 class Accumulator:
     """A fit of rows that come in chunks; the options are those of `fit`.
@@ -56,7 +58,7 @@ class Accumulator:
             if self._held.is_full:
                 self._settle()
             self._held.chunks.append(copy.data)
-            self._held.values += _values(copy.data)
+            self._held.values += copy.data.size
         else:
             # Only once a chunk has passed every check can others of its kind be taken on trust.
             new = summarise_chunk(options, inputs)
@@ -67,7 +69,7 @@ class Accumulator:
         """Add the rows of `other`, in place; `other` is left as it was."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes another Accumulator, not {type(other).__name__}.")
-        for name in ("degree", "interactions", "intercept", "ridge", "missing", "min_rows"):
+        for name in sorted(Options.__annotations__.keys() - HOW_IT_RUNS):
             ours, theirs = getattr(self._options, name), getattr(other._options, name)
             if ours != theirs:
                 raise ValueError(f"Cannot merge accumulators with {name}={ours!r} and {theirs!r}.")
@@ -132,7 +134,7 @@ def _small_copy(inputs: Inputs) -> Inputs | None:
     """A small chunk of unmasked host data, in memory that the caller cannot change."""
     parts = inputs.data.parts
     on_host = all(type(part) is np.ndarray or isinstance(part, Deferred) for part in parts)
-    if not on_host or _values(inputs.data) > SMALL_VALUES:
+    if not on_host or inputs.data.size > SMALL_VALUES:
         return None
     return _with_parts(inputs, [np.array(native(part)) for part in parts])
 
@@ -152,8 +154,3 @@ def _kind(inputs: Inputs) -> tuple[Any, ...]:
     columns = [(part.dtype, part.shape[2]) for part in inputs.data.parts]
     names = inputs.features.names, inputs.target_names
     return inputs.batch, inputs.targets, names, columns, len(inputs.data.x), inputs.data.is_sigma
-
-
-def _values(data: Data) -> int:
-    batch, rows, targets = data.y.shape
-    return batch * rows * (data.features + targets)

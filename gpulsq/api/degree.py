@@ -21,8 +21,8 @@ from ..results.fit import Fit
 from ..results.state import Description, State, solved_of
 from ..solution.records import Solution, Status
 from ..solve.chunks import solve_rows
-from ..solve.escalate import Outcome, escalate
-from ..solve.policy import stages_for
+from ..solve.escalate import Outcome
+from ..solve.policy import solve_source
 from ..solve.summarise import summarise_rows
 from ..sources.batch import Batch
 from ..sources.summarised import Summarised
@@ -107,9 +107,7 @@ def _each_degree(job: Job, rows: Batch) -> Iterator[tuple[Terms, Outcome]]:
             outcome = solve_rows(task, engine, rows, job.refuse_invalid)
         else:
             source = Summarised(restricted(summary, np.flatnonzero(full.degrees <= degree)))
-            outcome = escalate(
-                stages_for(task, engine, source), task, engine, source, job.refuse_invalid
-            )
+            outcome = solve_source(task, engine, source, job.refuse_invalid)
         yield task.terms, outcome._replace(method=max(method, outcome.method))
 
 

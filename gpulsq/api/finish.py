@@ -6,26 +6,25 @@ import warnings
 
 import numpy as np
 
-from ..inputs.options import Options
+from ..inputs.options import METHODS
 from ..libraries import NUMPY, backend_of, to_host
 from ..numerics.trees import on_host, take
 from ..results.fit import Fit
 from ..results.state import Description, State
 from ..solution.records import Solution, Status, unpack_factor
-from ..solution.task import METHODS
 
 
 class RankWarning(UserWarning):
     """The data does not determine every parameter."""
 
 
-def finish(description: Description, state: State, options: Options | None = None) -> Fit:
-    """With `options`, it need not look at answers that all passed the error estimate: they have
-    full rank, and looking would make a device wait."""
+def finish(description: Description, state: State, method: str | None = None) -> Fit:
+    """`method` is the caller's option. Under "auto", answers by Cholesky have all passed the error
+    estimate, so they have full rank, and a device need not be waited for to find that out."""
     if backend_of(state.solution.status) is not NUMPY and description.origin.library == "numpy":
         state = on_host(state)
     fit, solution = Fit(description, state), state.solution
-    if options is not None and options.method == "auto" and METHODS[state.method] == "cholesky":
+    if method == "auto" and METHODS[state.method] == "cholesky":
         return fit
     backend = backend_of(solution.status)
     with backend.context_for(solution, solution.targets.params):

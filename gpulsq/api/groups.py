@@ -38,7 +38,9 @@ def fit_groups(
         state = job.state(
             solve_rows(task, job.engine, source, job.refuse_invalid), source, estimator
         )
-        return finish(job.description(batch=(segments.count,), groups=labels), state, settings)
+        return finish(
+            job.description(batch=(segments.count,), groups=labels), state, settings.method
+        )
 
 
 def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:
@@ -61,4 +63,4 @@ def grouping_for(job: Job, groups: Any) -> Grouping:
 
         sort = counting_sort
     rows, missing = inputs.data.y.shape[1], job.options.missing
-    return grouping_of(groups, "groups", rows, inputs.row_labels, missing, inputs.card, sort)
+    return grouping_of(groups, "groups", rows, inputs.row_labels, missing, job.engine.card, sort)

@@ -12,8 +12,7 @@ from ..libraries import backend_of
 from ..numerics.trees import on_host, put_all
 from ..results.state import Description, State
 from ..solution.task import Task
-from ..solve.escalate import escalate
-from ..solve.policy import stages_for
+from ..solve.policy import solve_source
 from ..solve.summarise import summarise_rows
 from ..sources.batch import Batch
 from ..sources.summarised import Summarised
@@ -69,9 +68,7 @@ def solve_partial(partial: Partial) -> tuple[Description, State]:
     engine = Engine(partial.description.backend, backend_of(shift))
     with engine.backend.context(engine.backend.device_of(shift)):
         # Each chunk was valid, so what is not finite now has overflowed.
-        solution, method = escalate(
-            stages_for(task, engine, source), task, engine, source, lambda: None
-        )
+        solution, method = solve_source(task, engine, source, lambda: None)
     return partial.description, State(solution, max(method, partial.method))
 
 

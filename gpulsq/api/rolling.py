@@ -13,8 +13,7 @@ from ..libraries import NUMPY, put
 from ..numerics.double_double import rounded
 from ..results.fit import Fit
 from ..results.state import State
-from ..solve.escalate import escalate
-from ..solve.policy import stages_for
+from ..solve.policy import solve_source
 from ..sources.groups import Groups
 from ..sources.protocol import Source
 from ..sources.windows import Windows
@@ -63,10 +62,8 @@ def fit_rolling(
             source = replace(table, segments=each_row)
         else:
             source = Windows.of(table, window, task, engine)
-        outcome = escalate(
-            stages_for(task, engine, source), task, engine, source, job.refuse_invalid
-        )
-        return finish(job.description(batch=(rows,)), State(*outcome), settings)
+        outcome = solve_source(task, engine, source, job.refuse_invalid)
+        return finish(job.description(batch=(rows,)), State(*outcome), settings.method)
 
 
 def _within_groups(table: Groups, grouping: Grouping) -> Groups:

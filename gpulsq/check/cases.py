@@ -21,7 +21,8 @@ class Case(NamedTuple):
     traces: bool = False  # whether to run it under `jax.jit` too
 
 
-def cases() -> list[Case]:
+def cases(many: int) -> list[Case]:
+    """With `many` problems, a GPU gives each of them a single thread."""
     rng = np.random.default_rng(0)
 
     def data(*shape: int, noise: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +30,8 @@ def cases() -> list[Case]:
         return X, 3 + X.sum(axis=-1) + noise * rng.normal(size=shape[:-1])
 
     X, y = data(300, 2)
-    cube = np.where(rng.random((40, 33)) < 0.3, np.nan, y[:40, None] + rng.normal(size=(40, 33)))
+    cube = y[:40, None] + rng.normal(size=(40, max(many, 33)))
+    cube[rng.random(cube.shape) < 0.3] = np.nan
     close, close_y = data(3, 40, 3)
     close[..., 2] = close[..., 1] + 1e-5 * close[..., 2]
     single = tuple(array.astype(np.float32) for array in data(5, 40, 3))
@@ -46,7 +48,7 @@ def cases() -> list[Case]:
         Case("dependent columns", fit, (X[:, [0, 1, 0]], y), {}),
         Case("robust errors", fit, (X, y), {"cov": "HC3"}),
         Case("groups", fit_groups, (X, y, rng.integers(0, 7, 300)), {}),
-        Case("short windows", fit_rolling, (X[:60], y[:60]), {"window": 20}),
+        Case("short windows", fit_rolling, data(max(many, 60), 2), {"window": 20}),
         Case("long windows", fit_rolling, (X[:270, 0], y[:270]), {"window": 260}),
         Case("stream", _in_two_chunks, data(600, 2), {}),
         Case("select_degree", select_degree, (X[:, 0], y + X[:, 0] ** 2), {"max_degree": 2}),

@@ -50,7 +50,7 @@ def check() -> tuple[str, bool]:
         ["compiler", *map(_compiler_of, routes)],
     ]
     with warnings.catch_warnings(action="ignore", category=RankWarning):
-        for case in cases():
+        for case in cases(_problems_to_fill(routes)):
             expected = case.call(*case.arrays, backend="numpy", engine="array", **case.options)
             cells = (cell(case.name, r, partial(_agreement, case, r, expected)) for r in routes)
             rows.append([case.name, *cells])
@@ -86,6 +86,14 @@ def _routes(name: str, notes: list[str]) -> Iterator[Route]:
         yield Route(name, "jit")
 
 
+def _problems_to_fill(routes: list[Route]) -> int:
+    if Route("cupy", "kernel") not in routes:
+        return 0
+    from ..kernels.cuda.plan import card_at
+
+    return card_at().busy_threads
+
+
 def _compiler_of(route: Route) -> str:
     if route.engine != "kernel" or route.backend not in COMPILERS:
         return ""
@@ -100,6 +108,9 @@ def _agreement(case: Case, route: Route, expected: Fit) -> str:
         found = import_module("jax").jit(partial(case.call, **case.options))(*arrays)
     else:
         return ""
+    if expected.method == "cholesky" != found.method:
+        # The error estimate catches most wrong sums, and the redo would hide them.
+        raise AssertionError(f"an easy problem was redone by {found.method!r}")
     differences = {
         name: _difference(getattr(found, name), getattr(expected, name)) for name in COMPARED
     }
@@ -122,5 +133,7 @@ def _difference(found: Any, expected: np.ndarray) -> float:
 
 def _times(route: Route, rows_each: int | None) -> str:
     timing = time_fits(load(route.backend), rows_each)
+    if not timing.difference < TOLERANCE or timing.method != "cholesky":
+        raise AssertionError(f"coef differs by {timing.difference:.0e}, after {timing.method!r}")
     shape = " x ".join(f"{length:,}" for length in timing.shape)
     return f"{shape}\n{1e3 * timing.gpulsq:.2f}\n{1e3 * timing.by_hand:.2f}"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..api.fit import fit
 from ..libraries import Array, Backend, to_host
 
 LONG_ENOUGH = 0.04  # seconds; the data is quadrupled until a call takes this long
-MOST_ROWS = 1 << 24
+MOST_ROWS = 1 << 22
 FEATURES = 8
 
 
@@ -18,6 +19,8 @@ class Timing(NamedTuple):
     shape: tuple[int, ...]
     gpulsq: float  # seconds
     by_hand: float
+    difference: float  # the largest between their coefficients, which are near 1
+    method: str
 
 
 def centred_gram(xp: Any, X: Array, y: Array) -> Array:
@@ -32,22 +35,33 @@ def centred_gram(xp: Any, X: Array, y: Array) -> Array:
 
 def time_fits(backend: Backend, rows_each: int | None) -> Timing:
     """One tall problem or, with `rows_each`, a batch of problems with so many rows."""
-    xp, rng = backend.xp, np.random.default_rng(0)
-    X, y = map(backend.from_host, (rng.normal(size=(1024, FEATURES)), rng.normal(size=1024)))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1024, FEATURES))
+    y = X.sum(axis=1) + rng.normal(size=1024)
     while True:
-        shape = y.shape if rows_each is None else (y.shape[0] // rows_each, rows_each)
-        data = xp.reshape(X, (*shape, FEATURES)), xp.reshape(y, shape)
-        ours = _best_time(lambda X, y: fit(X, y).coef, *data)
-        theirs = _best_time(lambda X, y: centred_gram(xp, X, y), *data)
-        if ours > LONG_ENOUGH / 4 or theirs > LONG_ENOUGH or y.shape[0] >= MOST_ROWS:
-            return Timing(data[0].shape, ours, theirs)
-        X, y = xp.concat([X] * 4), xp.concat([y] * 4)
+        shape = y.shape if rows_each is None else (len(y) // rows_each, rows_each)
+        timing = _timing(backend, X.reshape(*shape, FEATURES), y.reshape(shape))
+        if timing.gpulsq > LONG_ENOUGH / 4 or timing.by_hand > LONG_ENOUGH or len(y) >= MOST_ROWS:
+            return timing
+        X, y = np.tile(X, (4, 1)), np.tile(y, 4)
+
+
+def _timing(backend: Backend, X: Array, y: Array) -> Timing:
+    X, y = backend.from_host(X), backend.from_host(y)
+    result, by_hand = fit(X, y), partial(centred_gram, backend.xp)
+    return Timing(
+        shape=X.shape,
+        gpulsq=_best_time(lambda X, y: fit(X, y).coef, X, y),
+        by_hand=_best_time(by_hand, X, y),
+        difference=float(np.abs(to_host(result.coef - by_hand(X, y))).max()),
+        method=result.method,
+    )
 
 
 def _best_time(call: Callable[[Array, Array], Array], X: Array, y: Array) -> float:
-    """The first call may compile. Reading one coefficient waits for the device."""
+    """Reading one coefficient waits for the device."""
     times = []
-    for _ in range(4):
+    for _ in range(3):
         start = time.perf_counter()
         coef = call(X, y)
         to_host(coef[(0,) * coef.ndim])

@@ -20,8 +20,8 @@ class Clustered:
     codes: bytes  # of int64: the cluster of each row, in a form that can be hashed
     labels: Labels = field(compare=False)
 
-    def share(self, rows: SecondPass, is_whole: bool) -> Share:
-        source, ends = _sorted_by_cluster(rows.source, np.frombuffer(self.codes, np.int64))
+    def share(self, second_pass: SecondPass, is_whole: bool) -> Share:
+        source, ends = _sorted_by_cluster(second_pass.source, np.frombuffer(self.codes, np.int64))
 
         def of_blocks(bundle: RowSource, blocks: Iterator[Whitened]) -> Any:
             segments = bundle.segments
@@ -31,7 +31,7 @@ class Clustered:
                 return fold(Robust.merged, map(_of_totals, totals))
             return concat([each[:, :, :-1, :] for each in totals], 2)
 
-        found = rows._replace(source=source).reduce(of_blocks)
+        found = second_pass._replace(source=source).reduce(of_blocks)
         return found if is_whole else OpenClusters(self.labels.values, to_host(found))
 
 

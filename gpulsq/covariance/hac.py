@@ -18,12 +18,12 @@ from .second_pass import SecondPass, Whitened
 class NeweyWest:
     lags: int
 
-    def share(self, rows: SecondPass, is_whole: bool) -> Share:
+    def share(self, second_pass: SecondPass, is_whole: bool) -> Share:
         def of_blocks(_: RowSource, blocks: Iterator[Whitened]) -> Any:
             share = fold(SerialShare.merged, map(self._of_block, blocks))
             return share.robust() if is_whole else share
 
-        return rows.reduce(of_blocks, least_rows=max(16, 4 * self.lags))
+        return second_pass.reduce(of_blocks, least_rows=max(16, 4 * self.lags))
 
     def _of_block(self, block: Whitened) -> "SerialShare":
         xp, scores, lags = backend_of(block.matrix).xp, block.scores(), self.lags

@@ -33,7 +33,7 @@ class Share(Protocol):
 class Estimator(Protocol):
     """It must be hashable, for JAX to compile a traced fit only once."""
 
-    def share(self, rows: SecondPass, is_whole: bool) -> Share:
+    def share(self, second_pass: SecondPass, is_whole: bool) -> Share:
         """Unless these rows are the whole problem, it keeps what later rows may pair with."""
 
 

@@ -14,13 +14,15 @@ from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
 from ..numerics.products import column_sums
 from ..numerics.trees import Tree, added, concat, fold, in_order, take
-from ..solution.accept import LEVERAGE_MARGIN
 from ..solution.records import Solution, Status, unpack_factor
 from ..sources.rows import RowSource
 from ..summary.rows import Rows
 from ..terms.columns import term_columns
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
+
+# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
+LEVERAGE_MARGIN = 128
 
 
 class Whitened(NamedTuple):

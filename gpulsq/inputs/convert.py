@@ -11,6 +11,7 @@ from ..numerics.double_double import DoubleDouble, Number, rounded, two_sum
 from ..numerics.trees import concat, put_all, tree_map
 
 EXACT = 2.0**-100  # the rounding of integers and times, which are read in double-double
+LAST_BITS = 2047  # without them, a 64-bit integer fits a float exactly
 NOT_A_TIME = np.iinfo(np.int64).min
 TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "ps": 1e12, "fs": 1e15, "as": 1e18}
 NATIVE_DTYPES = frozenset(
@@ -118,7 +119,7 @@ def _host_numbers(block: Any) -> Number:
 
 
 def _split_integers(block: Array, backend: Backend) -> DoubleDouble:
-    low = block & 2047  # what is left fits a float exactly
+    low = block & LAST_BITS
     return DoubleDouble(*two_sum(backend.cast(block - low), backend.cast(low)))
 
 

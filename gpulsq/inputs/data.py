@@ -24,6 +24,12 @@ class Data(NamedTuple):
         return sum(part.shape[2] for part in self.x)
 
     @property
+    def size(self) -> int:
+        """The number of values in X and y."""
+        batch, rows, targets = self.y.shape
+        return batch * rows * (self.features + targets)
+
+    @property
     def parts(self) -> tuple[Any, ...]:
         return (*self.x, self.y) if self.weights is None else (*self.x, self.y, self.weights)
 

@@ -39,9 +39,10 @@ class Cluster:
         return "cluster"
 
 
+METHODS = ("cholesky", "lu", "qr", "extended")  # from the least accurate to the most
 CHOICES = {
     "missing": ("raise", "drop"),
-    "method": ("auto", "cholesky", "lu", "qr", "extended"),
+    "method": ("auto", *METHODS),
     "engine": ("auto", "kernel", "array"),
     "backend": (None, *BACKEND_NAMES),
 }

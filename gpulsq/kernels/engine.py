@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..inputs.data import Data
 from ..inputs.options import Options
-from ..libraries import NUMPY, Backend, BackendError, load
+from ..libraries import NUMPY, Backend, BackendError, imported, load
 from ..libraries.origin import Origin
 from ..terms.protocol import Terms
 from .protocol import Kernels
@@ -26,6 +26,13 @@ class Engine(NamedTuple):
     @property
     def name(self) -> str:
         return "array" if self.kernels is None else "kernel"
+
+    @property
+    def card(self) -> int | None:
+        """The GPU that CuPy computes on, if it does."""
+        if self.backend.name != "cupy":
+            return None
+        return imported("cupy").cuda.Device(self.device).id
 
     def holds(self, data: Data) -> bool:
         """Whether it can read all of `data` as it lies."""

@@ -28,7 +28,7 @@ class WindowRuns:
 
     layout: Layout  # of the runs
     window: int
-    head: np.ndarray  # by run: the rows of the run one window back; 0 in a group's first block
+    head: np.ndarray  # by run: the rows of the run one window back; 0 in a group's first span
     scaling: Scaling  # by design of `layout`
     carry: Number | None  # by design: the packed sums of the whole runs inside its windows
 

@@ -50,9 +50,9 @@ def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ..
 
 
 def _spread_exponent(terms: Terms, designs: Designs) -> np.ndarray:
-    """The power of two by which the data's reach exceeds the scale of the internal basis.
+    """The power of two by which the data's reach exceeds the scale of the internal terms.
 
-    Fast fits leave that basis unscaled, but the diagonal of the factor still tells the spread.
+    Fast fits leave those unscaled, but the diagonal of the factor still tells the spread.
     """
     constant, linear = designs.factor[..., 0], designs.factor[..., 2]
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Fitted values and their errors at new rows, in the well-conditioned internal basis."""
+"""Fitted values and their errors at new rows, in the well-conditioned internal terms."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,7 @@ def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
     if not terms.is_linear:
         matrix, coefficients = terms_at(terms, solved, x), targets.internal
         return coefficients @ matrix[:, :, 0, ...].mT + targets.y_shift[..., None]
-    # The slopes are the same in every basis, so the features need only be shifted.
+    # The slopes are the same under every shift, so the features need only be shifted.
     shifted = centred(x, solved.designs.shift)[:, :, 0, ...]
     return targets.params[..., 1:] @ shifted.mT + (
         targets.y_shift[..., None] + targets.internal[..., :1]

@@ -8,12 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..inputs.options import require_choice
+from ..inputs.options import METHODS, require_choice
 from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
 from ..libraries.origin import Origin
 from ..numerics.trees import put_all, tree_map
 from ..solution.records import Solution
-from ..solution.task import METHODS
 from . import inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
 from .distributions import f_tail, t_tails

@@ -25,8 +25,9 @@ OTHER_TOLERANCE = 1e-8
 LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
 
 
-# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
-LEVERAGE_MARGIN = 128
+CLEAR_MARGIN = 1e6  # how many times its error bound a quantity must be to count as surely not 0
+MAX_SHIFT_LOSS = 1e3  # a worse shift than this inflates the squares enough to cost the rss digits
+MIN_WEIGHT_SUM = 1e-6  # with less, products can underflow to 0 for a target that is not constant
 
 
 def sum_error(length: Any) -> Any:
@@ -55,7 +56,7 @@ def noise_share(noise: Any, weight_sum: Any, squared_norm: Any) -> Any:
 def constant_is_outside(outside_share: Any, error: Any, kappa: Any) -> Any:
     """Without an intercept: whether the terms surely do not span the constant, given the share of
     its squares that they leave. R-squared depends on that."""
-    return outside_share > 1e6 * error * kappa
+    return outside_share > CLEAR_MARGIN * error * kappa
 
 
 def factor_is_accepted(
@@ -78,21 +79,24 @@ def magnitude_of(squares: Any, internal_squares: Any) -> Any:
 def target_is_accurate(
     error: Any, gain: Any, magnitude: Any, coef_squares: Any, rss: Any, tss: Any, may_be_exact: Any
 ) -> Any:
-    """The first promise. `may_be_exact` excuses an rss that is lost in the sums it comes from."""
+    """Whether the coefficients are within COEF_TOLERANCE and the rss within OTHER_TOLERANCE.
+
+    The rss is a difference of large sums. `may_be_exact` waives its test where 0 is a good answer.
+    """
     bound = gain * magnitude * (error / COEF_TOLERANCE)
     has_coef = (bound * bound < coef_squares) | (bound * bound < tss)
     return has_coef & ((error * magnitude * magnitude < OTHER_TOLERANCE * rss) | may_be_exact)
 
 
 def is_well_shifted(squares: Any, constant_squares: Any, tss: Any) -> Any:
-    """If so, even an exact fit in double-double has as good an rss as any solver's."""
-    return squares + constant_squares < 1e3 * tss
+    """Whether the shift was near the mean, so that double-double finds even a tiny rss well."""
+    return squares + constant_squares < MAX_SHIFT_LOSS * tss
 
 
 def target_is_accepted(is_accurate: Any, squares: Any, products: Any, weight_sum: Any) -> Any:
     """A constant target has nothing to get wrong. That shows in the absolute sum of its `products`
     with the terms, unless tiny weights have made those underflow."""
-    is_constant = (products + squares == 0.0) & (weight_sum > 1e-6)
+    is_constant = (products + squares == 0.0) & (weight_sum > MIN_WEIGHT_SUM)
     return (is_accurate & in_range(squares)) | is_constant
 
 

@@ -9,8 +9,6 @@ from ..libraries import Array, backend_of
 from ..summary.weights import PRESENT, USABLE
 from ..terms.protocol import Terms
 
-METHODS = ("cholesky", "lu", "qr", "extended")  # from the least accurate to the most
-
 
 class Task(NamedTuple):
     terms: Terms

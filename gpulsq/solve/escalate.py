@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..inputs.options import METHODS
 from ..kernels.engine import Engine
 from ..libraries import Array, any_traced, backend_of, to_host
 from ..solution.merge import merge_solutions
 from ..solution.records import Status
-from ..solution.task import METHODS, Task
+from ..solution.task import Task
 from ..sources.protocol import Source
 
 STATUS_DOWNLOAD = 1 << 15  # up to so many statuses are read from a device sooner than reduced there
@@ -20,7 +21,7 @@ STATUS_DOWNLOAD = 1 << 15  # up to so many statuses are read from a device soone
 class Stage(ABC):
     """One way to solve: the plug for a new solver."""
 
-    method: str  # what `Fit.method` calls it
+    method: str  # one of METHODS: what `Fit.method` calls it
     is_final = False  # whether no later stage could do better
     repeats = False  # whether to try it again for as long as it settles a tenth of its problems
 

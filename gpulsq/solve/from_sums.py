@@ -12,6 +12,7 @@ from ..solution.merge import join_targets
 from ..solution.records import Solution
 from ..solution.task import Task
 from ..sources.protocol import Source
+from ..sources.rows import RowSource
 from ..summary.gram import Summary
 
 HOST_VALUES = 1 << 15  # a smaller summary is solved sooner on the host than a GPU is told how
@@ -26,7 +27,7 @@ def solve_summaries(
         return solve_summaries(solve, task, engine, part, extended)
 
     if source.width > most_targets(task, engine):
-        return by_targets(of_targets, task, engine, source)
+        return _by_targets(of_targets, task, engine, source)
     return source.map_summaries(
         partial(solve_nearby, solve, task, engine), engine, task.terms, extended
     )
@@ -45,7 +46,18 @@ def most_targets(task: Task, engine: Engine) -> int:
     return max(engine.backend.block_values // 256, 4 * task.terms.size)
 
 
-def by_targets(
+def by_bundles(
+    solve: Callable[[RowSource], Solution], task: Task, engine: Engine, source: Source
+) -> Solution:
+    """For a stage that reads the rows itself."""
+
+    def of_targets(part: Any) -> Solution:
+        return part.rewound().map_bundles(solve, engine.backend, task.terms)
+
+    return _by_targets(of_targets, task, engine, source)
+
+
+def _by_targets(
     solve: Callable[[Any], Solution], task: Task, engine: Engine, source: Source
 ) -> Solution:
     parts = [source.select_targets(cut) for cut in slices(source.width, most_targets(task, engine))]

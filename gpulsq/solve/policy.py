@@ -1,18 +1,25 @@
 """Which stages a call goes through, and in what order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from ..kernels.engine import Engine
 from ..solution.task import Task
 from ..sources.protocol import Source
-from .escalate import Stage
+from .escalate import Outcome, Stage, escalate
 from .stages.cholesky import Cholesky
 from .stages.fused import FusedKernel
 from .stages.qr import QR
 from .stages.rank_revealing import RankRevealing
 from .stages.small import SmallProblem
 from .stages.windows import WindowKernel, WindowScan
+
+
+def solve_source(
+    task: Task, engine: Engine, source: Source, refuse_invalid: Callable[[], None]
+) -> Outcome:
+    """For a source that the engine can read as it is."""
+    return escalate(stages_for(task, engine, source), task, engine, source, refuse_invalid)
 
 
 def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:

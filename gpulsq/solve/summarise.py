@@ -61,9 +61,11 @@ def summarise_rows(
     """The answer is a `Summary`."""
     stages = [SumChunk("cholesky", extended=False), SumChunk("extended", extended=True)]
     if task.method == "extended" or (source.count == 1 and source.longest <= LAST_DIGITS_ROWS):
-        # The whole may owe 13 digits. Whether it needed them, its own solve will say.
+        # So few rows may be the whole problem, which then needs 13 digits. `Fit.method` should say
+        # "extended" only if the final solve uses them.
         stages = [SumChunk("cholesky", extended=True)]
-    # A ridge of 0, unlike None, gives no credit to a chunk with as many rows as terms.
+    # Without a ridge, a chunk with as many rows as terms is an exact fit and skips the test of its
+    # rss. As part of a larger problem it must not, so it gets a ridge of 0.
     alone = task._replace(
         ridge=0.0, min_rows=0, allow_wide=False, last_digits_rows=0, noise_floor=None
     )

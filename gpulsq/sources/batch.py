@@ -30,7 +30,7 @@ class Batch(RowSource):
             yield cut, self.select(cut)
 
     def is_streamed(self, engine: Engine) -> bool:
-        if self._values <= CHUNK_VALUES:
+        if self.data.size <= CHUNK_VALUES:
             return False
         return engine.report_progress is not None or not engine.holds(self.data)
 
@@ -38,7 +38,7 @@ class Batch(RowSource):
         if not self.is_streamed(engine):
             yield self
             return
-        for cut in slices(self.longest, CHUNK_VALUES * self.longest // self._values):
+        for cut in slices(self.longest, CHUNK_VALUES * self.longest // self.data.size):
             chunk = replace(self, data=engine.load(self.data.cut(rows=cut)))
             yield chunk
             if engine.report_progress is not None:
@@ -50,17 +50,12 @@ class Batch(RowSource):
         if not self.is_streamed(engine):
             return [self]
         if batch > 1:
-            cuts = slices(batch, CHUNK_VALUES * batch // self._values)
+            cuts = slices(batch, CHUNK_VALUES * batch // self.data.size)
             return [replace(self, data=data.cut(batch=cut)) for cut in cuts]
         if rows * (data.features + 16) > CHUNK_VALUES:  # too tall: `row_chunks` will cut it
             return [self]
         cuts = slices(targets, CHUNK_VALUES // rows - data.features)
         return [replace(self, data=data.cut(targets=cut)) for cut in cuts]
-
-    @property
-    def _values(self) -> int:
-        batch, rows, targets = self.data.y.shape
-        return batch * rows * (self.data.features + targets)
 
 
 def _as_slice(index: Any) -> slice:

@@ -30,6 +30,9 @@ EXTENDED_COST = 8  # how many times more temporary memory double-double takes
 
 
 class RowSource(Layout, ABC):
+    """Kernels go by the `Layout` and never call `read`, which must therefore give just the rows
+    and the weights that the layout describes."""
+
     @abstractmethod
     def read(self, backend: Backend, offsets: range) -> Rows:
         """The rows at `offsets` from the start of each design."""

@@ -1,7 +1,7 @@
 """Rolling windows as sums that are only ever added, so that a row leaves no trace behind.
 
-Each group is cut into blocks of one window's length. A window is then a suffix of one block and a
-prefix of the next. Blocks are cut further into short runs: a window is a suffix of the run one
+Each group is cut into spans of one window's length. A window is then a suffix of one span and a
+prefix of the next. Spans are cut further into short runs: a window is a suffix of the run one
 window back (its head), whole runs in between (its carry), and a prefix of its own run.
 """
 
@@ -30,7 +30,7 @@ from .groups import Groups
 @dataclass(frozen=True)
 class Runs(WindowRuns):
     layout: Groups
-    place: np.ndarray  # by run: the number of earlier runs in its block
+    place: np.ndarray  # by run: the number of earlier runs in its span
     origin: np.ndarray  # by run: the position of its group's first row
 
     def select(self, designs: Positions) -> Self:
@@ -41,21 +41,19 @@ class Runs(WindowRuns):
 def runs_of(backend: Backend, terms: Terms, groups: Groups, window: int, run: int) -> Runs:
     segments = groups.segments
     group, index = ragged_range(-(-segments.lengths // window))
-    block_start = segments.start[group] + index * window
-    block_stop = np.minimum(block_start + window, segments.stop[group])
-    block, place = ragged_range(-(-(block_stop - block_start) // run))
-    start = block_start[block] + place * run
-    anchors = _anchors(backend, replace(groups, segments=Segments(block_start, block_stop)))
+    span_start = segments.start[group] + index * window
+    span_stop = np.minimum(span_start + window, segments.stop[group])
+    span, place = ragged_range(-(-(span_stop - span_start) // run))
+    start = span_start[span] + place * run
+    anchors = _anchors(backend, replace(groups, segments=Segments(span_start, span_stop)))
     return Runs(
-        layout=replace(
-            groups, segments=Segments(start, np.minimum(start + run, block_stop[block]))
-        ),
+        layout=replace(groups, segments=Segments(start, np.minimum(start + run, span_stop[span]))),
         window=window,
-        head=np.where(index[block] > 0, np.minimum(run, window - place * run), 0),
-        scaling=take(fitted_to_terms(terms, anchors), _designs_of(block, groups.designs_per_set)),
+        head=np.where(index[span] > 0, np.minimum(run, window - place * run), 0),
+        scaling=take(fitted_to_terms(terms, anchors), _designs_of(span, groups.designs_per_set)),
         carry=None,
         place=place,
-        origin=segments.start[group][block],
+        origin=segments.start[group][span],
     )
 
 
@@ -76,18 +74,18 @@ def with_carry(runs: Runs, engine: Engine, terms: Terms, extended: bool) -> Runs
 
     layout, per_set = runs.layout, runs.layout.designs_per_set
     place = np.repeat(runs.place, per_set)
-    carry = _earlier_in_block(packed_sums(layout, runs.scaling), place, per_set)
+    carry = _earlier_in_span(packed_sums(layout, runs.scaling), place, per_set)
     if runs.head.any():
-        # Runs are summed again in the scaling of the block after theirs, whose windows they start.
-        per_block = int(runs.place.max()) + 1
+        # Runs are summed again in the scaling of the span after theirs, whose windows they start.
+        per_span = int(runs.place.max()) + 1
         following = np.flatnonzero((runs.head > 0) & (runs.place == 0))
-        sets = (following[:, None] - 1 - np.arange(per_block)).ravel()  # last run first
-        scaling = take(runs.scaling, _designs_of(np.repeat(following, per_block), per_set))
+        sets = (following[:, None] - 1 - np.arange(per_span)).ravel()  # last run first
+        scaling = take(runs.scaling, _designs_of(np.repeat(following, per_span), per_set))
         sums = packed_sums(replace(layout, chosen=_designs_of(sets, per_set)), scaling)
-        from_end = np.repeat(np.tile(np.arange(per_block), len(following)), per_set)
-        later = _earlier_in_block(sums, from_end, per_set)
-        block = np.maximum(np.searchsorted(following, np.arange(len(runs.head)), "right") - 1, 0)
-        later = take(later, _designs_of((block + 1) * per_block - 1 - runs.place, per_set))
+        from_end = np.repeat(np.tile(np.arange(per_span), len(following)), per_set)
+        later = _earlier_in_span(sums, from_end, per_set)
+        span = np.maximum(np.searchsorted(following, np.arange(len(runs.head)), "right") - 1, 0)
+        later = take(later, _designs_of((span + 1) * per_span - 1 - runs.place, per_set))
         headed = backend_for(carry).from_host(np.repeat(runs.head > 0, per_set))
         carry = carry + select(headed[:, None], later)
     return replace(runs, carry=carry)
@@ -116,21 +114,21 @@ def window_sums(backend: Backend, terms: Terms, runs: Runs, extended: bool) -> S
     return unpack_sums(terms, reshape(sums, (-1, sums.shape[-1])))
 
 
-def _anchors(backend: Backend, blocks: Groups) -> Scaling:
-    """The first usable row of each block. Every window that ends there or later holds it."""
-    if not blocks.data.is_weighted:
-        x, y, *_ = blocks.read(backend, range(1))
+def _anchors(backend: Backend, spans: Groups) -> Scaling:
+    """The first usable row of each span. Every window that ends there or later holds it."""
+    if not spans.data.is_weighted:
+        x, y, *_ = spans.read(backend, range(1))
         return Scaling(rounded(x)[:, 0, :], rounded(y)[:, 0, :])
-    xp, waiting = backend.xp, np.arange(blocks.count)
+    xp, waiting = backend.xp, np.arange(spans.count)
     scaling, first, count = None, 0, 1
     while len(waiting):
-        rows = blocks.select(waiting).read(backend, range(first, first + count))
+        rows = spans.select(waiting).read(backend, range(first, first + count))
         usable = rows.usable[..., 0]  # type: ignore[index]
         at = xp.argmax(xp.astype(usable, xp.int8), axis=1)[:, None, None]
         found = Scaling(*(xp.take_along_axis(rounded(v), at, axis=1)[:, 0, :] for v in rows[:2]))
         scaling = found if scaling is None else assign(scaling, waiting, found)
         first += count
-        waiting = waiting[~to_host(xp.any(usable, axis=1)) & (blocks.lengths[waiting] > first)]
+        waiting = waiting[~to_host(xp.any(usable, axis=1)) & (spans.lengths[waiting] > first)]
         count = max(1, min(4 * first, (1 << 17) // max(1, len(waiting))))
     assert scaling is not None
     return scaling.finite()
@@ -146,7 +144,7 @@ def _running(values: Number) -> Number:
     return concat(sums, 1)
 
 
-def _earlier_in_block(sums: Number, place: np.ndarray, stride: int) -> Number:
+def _earlier_in_span(sums: Number, place: np.ndarray, stride: int) -> Number:
     """For each entry, the sum of the `place` entries before it, `stride` apart (a Hillis-Steele
     scan)."""
     backend, index = backend_for(sums), np.arange(len(place))

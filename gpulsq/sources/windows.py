@@ -91,7 +91,7 @@ class Windows:
     def scan(
         self, function: Callable[[Summary], Tree], engine: Engine, terms: Terms, extended: bool
     ) -> Tree:
-        """`map_summaries` from running sums, in the scaling of each window's block."""
+        """`map_summaries` from running sums, in the scaling of each window's span."""
         backend, (designs, offsets) = engine.backend, self.ends
         by_design, counts = np.argsort(designs, kind="stable"), np.bincount(designs)
         wanted = np.flatnonzero(counts)
@@ -110,16 +110,16 @@ class Windows:
         return in_order(positions, results)
 
     def scaled(self) -> Self:
-        """With each block scaled by its anchor row, as the rank-revealing solve needs."""
+        """With each span scaled by its anchor row, as the rank-revealing solve needs."""
         shift, y_shift, _ = self.runs.scaling
         zeros = map(backend_of(shift).xp.zeros_like, (shift, y_shift, y_shift[:, 0]))
         return self._with_scaling(Scaling(shift, y_shift, Spread(*zeros)))
 
     def reanchored(self, backend: Backend, terms: Terms) -> Self:
-        """With each block that has some of these windows in the scaling of its middle one."""
+        """With each span that has some of these windows in the scaling of its middle one."""
         layout, (designs, offsets) = self.runs.layout, self.ends
-        block = (np.cumsum(self.runs.place == 0) - 1)[layout.sets]
-        keys = block * layout.designs_per_set + layout.ids % layout.designs_per_set
+        span = (np.cumsum(self.runs.place == 0) - 1)[layout.sets]
+        keys = span * layout.designs_per_set + layout.ids % layout.designs_per_set
         by_key = np.lexsort((offsets, designs, keys[designs]))
         found, first, counts = np.unique(
             keys[designs][by_key], return_index=True, return_counts=True

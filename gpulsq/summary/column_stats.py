@@ -1,4 +1,4 @@
-"""Where the columns lie and how far they spread: the basis in which rows are summed."""
+"""Where the columns lie and how far they spread: the scaling in which rows are summed."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from .rows import Rows
 
 class ColumnStats(NamedTuple):
     scaling: Scaling  # with weighted means as shifts
-    weight_sum: Array  # (designs,): the sum of the weights over the square of `basis.spread.root`
+    weight_sum: Array  # (designs,): the sum of the weights over the square of `scaling.spread.root`
 
 
 def centre_of(terms: Terms, rows: Rows) -> Scaling:

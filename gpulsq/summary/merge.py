@@ -32,7 +32,7 @@ def mergeable(terms: Terms, summary: Summary) -> Summary:
 
 
 def merge(terms: Terms, a: Summary, b: Summary) -> Summary:
-    """The summary of two sets of rows, each in a basis of its own."""
+    """The summary of two sets of rows, each in a scaling of its own."""
     scaling = merge_column_stats(_column_stats(a), _column_stats(b)).scaling
     return Summary(scaling, added(_rebased(terms, a, scaling), _rebased(terms, b, scaling)))
 

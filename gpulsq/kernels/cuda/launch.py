@@ -42,7 +42,7 @@ from .solve import MAX_EXTENDED_SIZE, SolveOptions, lanes_for, room_for, solve_i
 from .trace import WARP
 
 BLOCK = 128
-SCRATCH_VALUES = 3 << 23  # 192 MiB, for the sums of the pieces of one launch
+SCRATCH_VALUES = 5 << 22  # 160 MiB for the sums of the pieces; adding them takes up to half as much
 FAN_IN = 32  # up to so many pieces are added in one step, and more in two
 
 

@@ -18,7 +18,7 @@ from ...terms.scaling import Scaling
 from .kernel import fixed_if_one
 from .reading import Bounds, DeviceLayout, Shifts, StridedArray
 
-READABLE = frozenset(map(np.dtype, ["f8", "f4", "i4", "i2", "i1", "u4", "u2", "u1"]))
+READABLE = frozenset(map(np.dtype, ["f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1"]))
 
 
 def holds(data: Data) -> bool:
@@ -92,7 +92,9 @@ def _readable(part: Any) -> Number:
 
 def _joined(data: Data) -> Number:
     """The columns of a frame as one array, stored by column."""
-    parts = [_readable(part) for part in data.x]
+    parts = [
+        numbers_of(part, CUPY) if dtype_of(part) == np.int64 else _readable(part) for part in data.x
+    ]
     dtype = np.result_type(np.float32, *map(dtype_of, parts))
 
     def join(*blocks: Any) -> Any:

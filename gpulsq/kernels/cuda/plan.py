@@ -30,6 +30,11 @@ class Card(NamedTuple):
         return self.processors * THREADS_PER_PROCESSOR
 
     @property
+    def busy_threads(self) -> int:
+        """Enough to keep it busy."""
+        return self.threads // 16
+
+    @property
     def is_fast(self) -> bool:
         """Whether memory, rather than float64 arithmetic, limits a narrow model."""
         return self.double_cost <= 4
@@ -97,7 +102,7 @@ def plan_for(card: Card, terms: Terms, layout: Layout, extended: bool) -> Plan:
         return plan_for_warps(card, arrangement, layout)
 
     def fills_card(lanes: int) -> bool:
-        return units * max(lanes, rows // LANE_ROWS) >= card.threads // 16
+        return units * max(lanes, rows // LANE_ROWS) >= card.busy_threads
 
     # One lane reads adjacent units best, and leaves no lane idle while the others solve.
     if fills_card(1) and (adjacent or rows <= (8 if card.is_fast else LANE_ROWS)):

@@ -6,7 +6,8 @@ The work is cut into units: one design with one of its targets.
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ...numerics.double_double import DoubleDouble
+from ...inputs.convert import LAST_BITS
+from ...numerics.double_double import DoubleDouble, two_sum
 from ...summary.weights import USABLE, refined_root, weigh_row, weight_power
 from ..scalar.spec import KernelSpec
 from ..scalar.terms import expand_terms
@@ -20,7 +21,7 @@ class StridedArray(NamedTuple):
     """One array of the data. Strides count elements."""
 
     high: Any
-    low: Any  # what one float cannot hold of times and 64-bit integers
+    low: Any  # what one float cannot hold of times and of converted integers
     batch_stride: Any
     row_stride: Any
     column_stride: Any
@@ -180,7 +181,11 @@ class Unit:
 
 
 def _element(table: StridedArray, at: Any) -> tuple[Any, Any]:
-    return real(table.high[at]), None if table.low is None else table.low[at]
+    value = table.high[at]
+    if table.high.dtype == "int64":
+        last_bits = value & LAST_BITS
+        return two_sum(real(value - last_bits), real(last_bits))
+    return real(value), None if table.low is None else table.low[at]
 
 
 def _shifted(high: Any, low: Any, shift: Any, exact: bool) -> Any:

@@ -10,7 +10,7 @@ from .spec import (
     INTERNAL,
     INVERSE,
     RAW,
-    RAW_NORMS,
+    RAW_SQUARES,
     RESPONSES,
     SQUARES,
     UNIT_ERRORS,
@@ -52,29 +52,29 @@ def raw_response(spec: KernelSpec, part: int, work: Any) -> Any:
     return total
 
 
-def find_raw_norms(spec: KernelSpec, work: Any) -> None:
+def find_raw_squares(spec: KernelSpec, work: Any) -> None:
     size = spec.size
     if spec.degree == 1:
         for term in independent(1, size):
-            work[RAW_NORMS * size + term] = work[SQUARES * size + term]
+            work[RAW_SQUARES * size + term] = work[SQUARES * size + term]
         return
     for term in independent(0, size):
-        work[RAW_NORMS * size + term] = 0.0
+        work[RAW_SQUARES * size + term] = 0.0
     for part in range(1, size):
         norm = sqrt(work[SQUARES * size + part])
         for link in independent(spec.link_start[part], spec.link_start[part + 1]):
             term, factor = link_at(spec, link, work)
-            work[RAW_NORMS * size + term] += abs(factor) * norm
+            work[RAW_SQUARES * size + term] += abs(factor) * norm
     for term in independent(1, size):
-        work[RAW_NORMS * size + term] *= work[RAW_NORMS * size + term]
+        work[RAW_SQUARES * size + term] *= work[RAW_SQUARES * size + term]
 
 
 def gain_of(spec: KernelSpec, work: Any) -> Any:
-    """From RESPONSES and RAW_NORMS."""
+    """From RESPONSES and RAW_SQUARES."""
     squares = accumulator(0.0)
     for part in range(1, spec.size):
         response = raw_response(spec, part, work)
-        squares += response * work[RAW_NORMS * spec.size + part] * response
+        squares += response * work[RAW_SQUARES * spec.size + part] * response
     return sqrt(squares)
 
 

@@ -18,8 +18,8 @@ from ...solution.accept import (
 )
 from ...solution.records import REDO, Status
 from .cholesky import cholesky_in_place, invert, outside_span, substitute
-from .sensitivity import bound_on_gain, find_raw_norms, find_responses, gain_of
-from .spec import INTERNAL, POWERS, RAW, RAW_NORMS, SQUARES, KernelSpec
+from .sensitivity import bound_on_gain, find_raw_squares, find_responses, gain_of
+from .spec import INTERNAL, POWERS, RAW, RAW_SQUARES, SQUARES, KernelSpec
 from .terms import add_penalty, to_raw
 
 TOO_FEW_ROWS, NOT_FINITE = float(Status.TOO_FEW_ROWS), float(Status.NOT_FINITE)
@@ -83,7 +83,7 @@ def solve_design(
         outside_share = outside_span(sums, size, work) / weight_sum
         accepted &= has_constant | constant_is_outside(outside_share, error, kappa)
     accepted &= factor_is_accepted(spec.is_checked, error, kappa, input_noise, spec.degree)
-    find_raw_norms(spec, work)
+    find_raw_squares(spec, work)
     gain = bound_on_gain(spec, kappa, work)
     return DesignVerdict(
         accepted=accepted, gain=gain, kappa=kappa, has_constant=has_constant, trace=trace
@@ -121,7 +121,7 @@ def solve_target(
     for term in range(1, size):
         internal, raw = work[INTERNAL * size + term], work[RAW * size + term]
         internal_squares += internal * internal * work[SQUARES * size + term]
-        coef_squares += raw * raw * work[RAW_NORMS * size + term]
+        coef_squares += raw * raw * work[RAW_SQUARES * size + term]
         products += abs(sums[at + term])
         if spec.penalised:
             rss -= raw * raw * ridge

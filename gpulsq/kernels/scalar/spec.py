@@ -13,12 +13,12 @@ from ...terms.protocol import Terms
 (
     SQUARES,  # the diagonal of the Gram matrix
     POWERS,  # each term at the negated shift
-    VARIANCES,  # the diagonal of its inverse
-    RAW_NORMS,  # bounds on the squared norms of the unshifted terms
+    VARIANCES,  # the diagonal of the inverse Gram matrix
+    RAW_SQUARES,  # bounds on the squared norms of the unshifted terms
     RESPONSES,  # of the internal coefficients; see solution/accept.py
     UNIT_ERRORS,  # the raw parameters' standard errors at unit variance
     INTERNAL,  # the coefficients of the shifted terms
-    RAW,  # those of the unshifted terms
+    RAW,  # those of the unshifted terms; scratch until `solve_target` runs
     INVERSE,
 ) = range(9)
 

@@ -100,7 +100,7 @@ def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
         are_ones = (gram[:, 0, 1:] == weight_sum) & (data_squares[:, 1:] == weight_sum)
         has_constant, inside = xp.any(are_ones, axis=-1), (factor @ gram[:, :, :1])[..., 0]
         outside_share = 1 - xp.vecdot(inside, inside) / weight_sum[:, 0]
-        own_error = error + 1e-4 * unit_roundoff(gram)  # which tells only in a float32 trace
+        own_error = error + 1e-4 * unit_roundoff(gram)  # for JAX with x64 off
         accepted &= has_constant | constant_is_outside(outside_share, own_error, kappa)
     return Factored(
         factor=factor,

@@ -13,7 +13,7 @@ from ...summary.qr import QRSummary, merge_qr_summaries, qr_summary_of
 from ...terms.scaling import Scaling
 from ..elimination import eliminate_rows
 from ..escalate import Stage
-from ..from_sums import by_targets
+from ..from_sums import by_bundles
 from ..rank import RankFinder, Totals, without_constant
 
 QR_FLOOR = 32  # in unit roundoffs: what QR itself can leave of a dependent term
@@ -39,9 +39,7 @@ class QR(Stage):
             summaries = (qr_summary_of(terms, block, scaling) for block in blocks)
             return solve_qr_summary(task, scaling, fold(merge_qr_summaries, summaries))
 
-        return by_targets(
-            lambda part: part.rewound().map_bundles(of_bundle, backend, terms), task, engine, source
-        )
+        return by_bundles(of_bundle, task, engine, source)
 
 
 def solve_qr_summary(task: Task, scaling: Scaling, summary: QRSummary) -> Solution:

@@ -13,7 +13,7 @@ from ...sources.rows import RowSource
 from ...summary.gram import Summary, total_squares
 from ..elimination import eliminate_gram
 from ..escalate import Stage
-from ..from_sums import by_targets, solve_summaries
+from ..from_sums import by_bundles, solve_summaries
 from ..rank import RankFinder, Totals, without_constant
 
 EXTENDED_TERMS = {"array": 48, "kernel": 160}  # wider problems are left to QR
@@ -52,9 +52,7 @@ class RankRevealing(Stage):
             sums = bundle.sums(engine._replace(kernels=None), terms, scaling, extended=False)
             return solve_rank_revealing(task, Summary(scaling, sums))
 
-        return by_targets(
-            lambda part: part.rewound().map_bundles(of_bundle, backend, terms), task, engine, source
-        )
+        return by_bundles(of_bundle, task, engine, source)
 
 
 def solve_rank_revealing(task: Task, summary: Summary) -> Solution:

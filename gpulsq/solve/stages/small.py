@@ -40,7 +40,8 @@ class SmallProblem(Stage):
             return False
         (batch, rows, targets), terms = source.data.y.shape, task.terms
         is_small = terms.size <= MAX_SMALL_TERMS + 1 and rows <= MAX_SMALL_ROWS
-        return batch == targets == 1 and is_small and terms.tables is not None
+        is_single = batch == targets == 1 and not source.is_streamed(engine)
+        return is_single and is_small and terms.tables is not None
 
     def solve(self, task: Task, engine: Engine, source: Batch) -> Solution:
         spec, data = spec_of(task), source.data

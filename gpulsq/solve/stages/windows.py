@@ -37,7 +37,7 @@ class WindowKernel(Stage):
 class WindowScan(Stage):
     """Running sums in double-double, and the rank-revealing solve.
 
-    The windows of a block share a shift, which may lie too far from some of them. Those are tried
+    The windows of a span share a shift, which may lie too far from some of them. Those are tried
     again with the shift of one among themselves.
     """
 
