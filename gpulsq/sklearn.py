@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_array_api_obj
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
@@ -14,7 +14,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .api.accumulator import Accumulator
 from .api.fit import fit
-from .inputs.arrays import InvalidValue, plain_array
+from .inputs.arrays import InvalidValue, holds_containers, plain_array
+from .inputs.convert import Deferred
+from .inputs.features import Features
+from .inputs.kinds import NUMBER, joined_kinds
+from .inputs.prepare import argument_of
 from .libraries import to_host
 from .results.fit import Fit
 
@@ -81,27 +85,46 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Any:
         """Fitted values, as the same kind of array as `X`."""
         check_is_fitted(self, "result_")
-        X = validate_data(self, X, reset=False, **_checks(X))
-        predicted = self.result_.predict(X)
+        X = self._validated(X, reset=False)
+        predicted = self.result_.predict(_as_features(X))
         # The predictions are fewer than the features, and show any value that is not finite.
         if isinstance(predicted, np.ndarray) and not np.isfinite(predicted).all():
-            assert_all_finite(np.asarray(X, float), input_name="X")
+            values = X if issparse(X) else np.ma.filled(plain_array(X, "X").astype(float), 0)
+            assert_all_finite(values, input_name="X")
         return predicted
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions; the arrays may be on a device."""
-        y, predicted, weights = (
-            None if array is None else to_host(plain_array(array, "y"))
-            for array in (y, self.predict(X), sample_weight)
-        )
-        return r2_score(y, predicted, sample_weight=weights)
+        """The R² of the predictions, without masked entries; the arrays may be on a device."""
+        predicted = to_host(plain_array(self.predict(X), "y"))
+        y, _, kinds = argument_of(y, "y")
+        joined_kinds(self.result_.description.kinds.targets, kinds, "y", "the fit")
+        weights = np.ones(len(predicted)) if sample_weight is None else sample_weight
+        weights = np.ma.filled(to_host(plain_array(weights, "sample_weight")), 0)
+        y = to_host(y)
+        if not (np.ma.is_masked(y) or np.isnan(predicted).any()):
+            return r2_score(y, predicted, sample_weight=weights)
+        y, predicted = (values.reshape(len(values), -1).T for values in (y, predicted))
+        kept = ~(np.ma.getmaskarray(y) | np.isnan(predicted))  # a masked row of X predicts NaN
+        scores = [
+            r2_score(target[rows], fitted[rows], sample_weight=weights[rows])
+            for target, fitted, rows in zip(y, predicted, kept, strict=True)
+        ]
+        return float(np.mean(scores))
 
     def _options(self) -> dict[str, Any]:
         shared = ("degree", "interactions", "ridge", "backend")
         return {name: getattr(self, name) for name in shared} | {"intercept": self.fit_intercept}
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        return validate_data(self, X, reset=reset, **_checks(X))
+
     def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
-        X = validate_data(self, X, reset=reset, **_checks(X))
+        X = _as_features(self._validated(X, reset))
         if y is None:
             raise ValueError("LinearRegression requires y to be passed, but the target y is None.")
         return X, y
@@ -123,11 +146,31 @@ def _without_missing_option() -> Iterator[None]:
 
 def _checks(X: Any) -> dict[str, Any]:
     """Arguments of `validate_data` under which it neither reads nor copies the values of `X`."""
-    on_device = is_array_api_obj(X) and not isinstance(X, np.ndarray)
-    if not (on_device or hasattr(X, "columns") or isinstance(X, np.ma.MaskedArray)):
-        return {"ensure_all_finite": False}
+    if isinstance(X, list | tuple) and holds_containers(X):
+        return {"skip_check_array": True}
+    # Converting any other container could lose its mask or its unit.
+    if type(X) in (np.ndarray, np.matrix, np.memmap) or issparse(X) or not hasattr(X, "shape"):
+        return {"ensure_all_finite": False, "accept_sparse": "csr"}
     if len(X.shape) != 2:
         raise ValueError(
             f"Expected a 2D array, but X has shape {X.shape}. Reshape your data to (n, M)."
         )
     return {"skip_check_array": True}
+
+
+class _SparseRows(Deferred):
+    """A sparse matrix that is made dense a chunk at a time."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape, self.dtype = matrix, (1, *matrix.shape), matrix.dtype
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        sets, rows = index[:2]
+        if isinstance(rows, slice):
+            return self.matrix[rows].toarray()[None]
+        values = self.matrix[rows.ravel()].toarray().reshape(*rows.shape, -1)
+        return np.broadcast_to(values, (max(len(sets), len(rows)), *values.shape[1:]))
+
+
+def _as_features(X: Any) -> Any:
+    return Features((_SparseRows(X),), X.shape, None, (NUMBER,) * X.shape[1]) if issparse(X) else X

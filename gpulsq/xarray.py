@@ -9,6 +9,9 @@ import numpy as np
 import xarray as xr
 
 from .api.fit import fit as fit_arrays
+from .inputs.arrays import plain_array
+from .inputs.axes import axes_of, require_same_axes
+from .inputs.kinds import Kind, sigma_kinds, unit_of
 from .inputs.options import Options
 from .libraries.origin import Origin
 from .results.fit import Fit
@@ -108,10 +111,19 @@ def _spread(name: str, value: Any, y: xr.DataArray, dim: Hashable) -> xr.DataArr
     """Weights or sigmas with named dimensions."""
     if value is None:
         return None
+    if name == "sigma":  # here, because broadcasting can lose a unit
+        units = (
+            unit_of(each.data if isinstance(each, xr.DataArray) else each) for each in (y, value)
+        )
+        sigma_kinds(*([Kind("number", unit)] for unit in units))
     if not isinstance(value, xr.DataArray):
-        if np.ndim(value) > 1:
+        rows = axes_of(y)[y.dims.index(dim)]
+        require_same_axes({"y": {0: rows}, name: dict(enumerate(axes_of(value)[:1]))})
+        if not hasattr(value, "dask"):
+            value = plain_array(value, name)  # xarray turns its mask into NaN
+        if value.ndim > 1:
             raise TypeError(f"{name} with several dimensions must be a DataArray, to name them.")
-        value = xr.DataArray(getattr(value, "values", value), dims=(dim,) * np.ndim(value))
+        value = xr.DataArray(value, dims=(dim,) * value.ndim)
     if extra := [other for other in value.dims if other not in y.dims]:
         raise ValueError(f"{name} has the dimensions {extra}, which y lacks.")
     return value

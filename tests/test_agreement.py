@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import host
+from harness import Route, host
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -50,6 +50,14 @@ def test_options(route, case):
     assert_allclose(host(result.predict(route.array(X))), want.fitted, atol=1e-11)
     if case != "ridge":
         assert_allclose(host(result.stderr), want.stderr, rtol=1e-10)
+
+
+@pytest.mark.parametrize("batch", [(), (2,), (20,)])
+def test_qr(route, batch):
+    X, y = data()
+    route = Route(route.library, route.engine.replace("kernel", "auto"), route.jitted)
+    result = route.fit(np.tile(X, (*batch, 1, 1)), np.tile(y, (*batch, 1)), method="qr")
+    assert_allclose(host(result.params)[(-1,) * len(batch)], exact(X, y).params, rtol=1e-10)
 
 
 @pytest.mark.parametrize("method", ["cholesky", "lu", "qr", "extended"])

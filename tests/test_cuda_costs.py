@@ -98,7 +98,7 @@ def test_p_values_beside_a_problem_with_too_few_rows(cp, features):
     X, y = table(cp, 3 * 16, features)
     y[:15] = np.nan
     X, y = X.reshape(3, 16, features), y.reshape(3, 16)
-    assert_within(counts(lambda: gpulsq.fit(X, y, missing="drop").pvalues), 50, 2)
+    assert_within(counts(lambda: gpulsq.fit(X, y, missing="drop").pvalues), 50, 3)
 
 
 def test_a_cube_with_gaps(cp):

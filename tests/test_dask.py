@@ -165,6 +165,7 @@ def test_a_batch_splits_by_chunk(rows, targets, weight_axes):
     ],
     ids=lambda options: ",".join(options),
 )
+@pytest.mark.filterwarnings("ignore:No problem has enough")
 def test_options_mean_what_they_do_in_memory(options):
     X, y = data()
     result, expected = gpulsq.fit(da.from_array(X, 30), y, **options), gpulsq.fit(X, y, **options)

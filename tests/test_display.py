@@ -107,15 +107,17 @@ def test_other_backends_show_the_same(route, targets):
     )
 
 
-@pytest.mark.parametrize(("cov", "letter"), [("classical", "t"), ("HC1", "z")])
-def test_the_summary_has_the_numbers_of_statsmodels(cov, letter):
-    peer = sm.OLS(y, sm.add_constant(x)).fit(cov_type=cov.replace("classical", "nonrobust"))
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+def test_the_summary_has_the_numbers_of_statsmodels(cov):
+    peer = sm.OLS(y, sm.add_constant(x)).fit(
+        cov_type=cov.replace("classical", "nonrobust"), use_t=True
+    )
     summary = gpulsq.fit(pd.Series(x, name="dose"), y, cov=cov).summary()
     expected = np.c_[peer.params, peer.bse, peer.tvalues, peer.pvalues, peer.conf_int()]
     np.testing.assert_allclose(numbers_in_row(summary, "dose"), expected[1], rtol=5e-3)
     quality = [peer.rsquared, peer.ssr, peer.rsquared_adj, peer.scale**0.5, peer.aic, peer.bic]
     np.testing.assert_allclose(numbers_in_row(summary, "OK"), [24, 22, 2, *quality], rtol=1e-3)
-    assert f"P>|{letter}|" in summary
+    assert "P>|t|" in summary and "P>|z|" in gpulsq.fit(x, y, sigma=1.0).summary()
 
 
 def test_a_summary_is_text_that_shows_without_quotes():

@@ -60,10 +60,11 @@ def assert_fits_rows(fit, at, table, rows, min_rows=None):
     """Entry `at` of `fit` is what the most careful method gives for `rows` alone."""
     X, Y, ridge = table.X[rows], table.Y[rows], "ridge" in table.options
     weights = None if table.weights is None else table.weights[rows]
-    min_rows = min_rows or (1 if ridge else len(fit.names))
-    alone = quietly(
-        gpulsq.fit, X, Y, weights=weights, min_rows=min_rows, method="extended", **table.options
-    )
+    # With a row to drop, `fit` does not solve wide data, and so has the same default `min_rows`.
+    padded = np.r_[X, [[np.nan] * 2]], np.r_[Y, Y[:1]]
+    weights = None if weights is None else np.r_[weights, np.ones_like(weights[:1])]
+    options = table.options | {"missing": "drop", "min_rows": min_rows, "method": "extended"}
+    alone = quietly(gpulsq.fit, *padded, weights=weights, **options)
     for name in ("status", "nobs", "rank", "dof"):
         assert_array_equal(getattr(fit, name)[at], getattr(alone, name), err_msg=f"{name} at {at}")
     assert_array_equal(np.isnan(fit.params[at]), np.isnan(alone.params))

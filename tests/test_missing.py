@@ -103,6 +103,7 @@ def test_a_pixel_seen_only_briefly_keeps_its_digits(engine):
         ({"weights": TIME > 11}, [1, 0, 0, 0]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:No problem has enough")
 def test_min_rows_counts_the_usable_rows(options, answered, engine):
     fit = gpulsq.fit(TIME, cloudy_cube(), missing="drop", engine=engine, **options)
     assert_array_equal(fit.status.ravel(), np.where(answered, Status.OK, Status.TOO_FEW_ROWS))

@@ -16,7 +16,7 @@ from gpulsq.api.finish import finish
 from gpulsq.api.job import start_job, task_of
 from gpulsq.inputs.options import Options
 from gpulsq.inputs.prepare import inputs_of
-from gpulsq.kernels.cache_key import imported_files
+from gpulsq.kernels.disk_cache import imported_files
 from gpulsq.numerics.double_double import as_double_double, rounded
 from gpulsq.numerics.trees import concat
 from gpulsq.solution.records import REDO

@@ -47,7 +47,7 @@ def test_intervals_equal_statsmodels_in_every_shape_of_call(kind, cov, block, mo
         for (*batch, j), rows, _ in problems:
             own = None if weights is None else weights[rows]
             expected = reference(
-                X[rows], Y[rows, j], own, cov_type=cov.replace("classical", "nonrobust")
+                X[rows], Y[rows, j], own, cov_type=cov.replace("classical", "nonrobust"), use_t=True
             )
             assert_allclose(
                 ours[:, :, *batch, :, j], reference_intervals(expected, NEW_WEIGHTS), 1e-8

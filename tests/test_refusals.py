@@ -93,7 +93,6 @@ def test_cuda_does_not_take_infinity_for_a_gap(gap, method, engine, cupy):
         ({"X": [[1, 2], [3]]}, ValueError, "rectangular.*fit_groups"),
         ({"weights": ONES[:, None]}, ValueError, r"\(10, 1\).*\(10,\)"),
         ({"X": X[:0], "y": Y[:0]}, ValueError, "empty"),
-        ({"X": X[:, :0]}, ValueError, "empty"),
         ({"y": X[:, :0]}, ValueError, "empty"),
         ({"weights": ONES, "sigma": ONES}, ValueError, "not both"),
         ({"y": Y * 1j}, TypeError, "y is complex"),
@@ -124,7 +123,7 @@ def test_a_bad_argument_is_refused_by_every_call(changes, error, message, call):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gpulsq.fit(X, Y, degree=0), "degree must be at least 1"),
+        (lambda: gpulsq.fit(X, Y, degree=-1), "degree must be at least 0"),
         (lambda: gpulsq.fit(X, Y, degree=2.0), "degree must be an integer"),
         (lambda: gpulsq.fit(X, Y, degree=1000), "limit is 32"),
         (lambda: gpulsq.fit(np.ones((10, 99)), Y, degree=30, interactions=True), "no interactions"),

@@ -13,6 +13,7 @@ from test_statistics import (
     each_shape_of_call,
     messy_crime,
     reference,
+    with_known_variance,
 )
 
 import gpulsq
@@ -28,7 +29,7 @@ def option(estimator, labels):
 def robust_reference(estimator, X, y, weights, labels):
     kept = ~np.isnan(X.sum(axis=1) + y) & (True if weights is None else weights != 0)
     keywords = {"HAC": {"maxlags": LAGS}, "cluster": {"groups": labels[kept]}}.get(estimator)
-    return reference(X, y, weights, cov_type=estimator, cov_kwds=keywords)
+    return reference(X, y, weights, cov_type=estimator, cov_kwds=keywords, use_t=True)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -141,7 +142,7 @@ def test_newey_west_errors_of_a_trend_in_time_stamps(intercept):
     seconds = (co2.index - pd.Timestamp(0)).total_seconds().to_numpy()
     powers = np.arange(1 - intercept, 3)
     model = sm.OLS(co2.to_numpy(), (seconds[:, None] / 1e9) ** powers, missing="drop")
-    expected = model.fit(cov_type="HAC", cov_kwds={"maxlags": 52})
+    expected = model.fit(cov_type="HAC", cov_kwds={"maxlags": 52}, use_t=True)
     assert_allclose(fit.stderr * 1e9**powers, expected.bse, rtol=1e-8)
 
 
@@ -150,4 +151,5 @@ def test_robust_errors_treat_sigma_as_weights(estimator):
     X, Y = crime()
     sigma, labels = 1.0 + np.arange(len(X)) % 3, np.arange(len(X)) % 8
     fit = gpulsq.fit(X, Y[:, 0], sigma=sigma, cov=option(estimator, labels))
-    assert_statistics(fit, robust_reference(estimator, X, Y[:, 0], sigma**-2, labels))
+    expected = robust_reference(estimator, X, Y[:, 0], sigma**-2, labels)
+    assert_statistics(fit, with_known_variance(expected, sigma))

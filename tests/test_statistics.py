@@ -48,6 +48,12 @@ def reference(X, y, weights=None, **options):
     return sm.WLS(y[kept], design[kept], weights[kept]).fit(method="qr", **options)
 
 
+def with_known_variance(expected, sigma):
+    """statsmodels' likelihood always estimates it."""
+    expected._results._cache["llf"] = -0.5 * (expected.ssr + np.log(2 * np.pi * sigma**2).sum())
+    return expected
+
+
 def f_tail(statistic, constraints, dof):
     with mp.workdps(40):
         point = dof / (dof + constraints * mp.mpf(float(statistic)))
@@ -184,7 +190,9 @@ def test_known_sigma_is_not_rescaled_and_uses_normal_quantiles(engine):
     X, y = data_set("stackloss")
     sigma = 1 + np.arange(len(y)) % 3 / 2
     expected = reference(X, y, sigma**-2, cov_type="fixed scale", use_t=False)
-    assert_statistics(gpulsq.fit(X, y, sigma=sigma, engine=engine), expected)
+    assert_statistics(
+        gpulsq.fit(X, y, sigma=sigma, engine=engine), with_known_variance(expected, sigma)
+    )
 
 
 def test_known_sigma_gives_errors_without_degrees_of_freedom():

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.axes import problem_axes
 from ..inputs.convert import Deferred, native
 from ..inputs.data import Data
 from ..inputs.faults import refuse_invalid
+from ..inputs.features import features_of
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
+from ..inputs.shapes import split_x
 from ..libraries import any_traced, load
 from ..numerics.trees import concat
 from ..results.fit import Fit
@@ -47,7 +50,7 @@ class Accumulator:
     def update(self, X: Any, y: Any, weights: Any = None, sigma: Any = None) -> "Accumulator":
         """Add a chunk of rows, in place. Frames are matched with the first by column name."""
         options = self._options
-        inputs = self._matched(inputs_of(X, y, weights, sigma, options.missing, allow_empty=True))
+        inputs = inputs_of(self._matched(X), y, weights, sigma, options.missing, allow_empty=True)
         if any_traced((inputs.data.parts, options.ridge)):
             raise TypeError("An Accumulator changes in place, so JAX cannot trace it. Use fit.")
         if not inputs.data.y.shape[1]:
@@ -60,7 +63,7 @@ class Accumulator:
             self._held.chunks.append(copy.data)
             self._held.values += copy.data.size
         else:
-            # Only once a chunk has passed every check can others of its kind be taken on trust.
+            # Only once a chunk has passed every check can others like it be taken on trust.
             new = summarise_chunk(options, inputs)
             self._summed, self._held = merge_partials(self._total(), new), copy and _Held(copy)
         return self
@@ -92,14 +95,16 @@ class Accumulator:
             return "<Accumulator: empty>"
         return f"<Accumulator: {total.rows:,} rows, {total.task.terms.features} features>"
 
-    def _matched(self, inputs: Inputs) -> Inputs:
-        if self._summed is None or not inputs.data.y.shape[1]:
-            return inputs
+    def _matched(self, X: Any) -> Any:
+        if X is None:
+            return X
+        features = features_of(X)
+        if not split_x(features.shape)[1]:  # an empty chunk may have any columns
+            return features.matched(None, (), "")
+        if self._summed is None:
+            return features
         earlier = self._summed.description
-        features = inputs.features.named(
-            earlier.feature_names, earlier.terms.features, "the earlier chunks"
-        )
-        return inputs._replace(features=features, data=inputs.data._replace(x=features.parts))
+        return features.matched(earlier.feature_names, earlier.kinds.features, "the stream")
 
     def _total(self) -> Partial | None:
         if self._held is None or not self._held.chunks:
@@ -111,10 +116,10 @@ class Accumulator:
 
 
 class _Held:
-    """Valid chunks of the same kind as `example`, which is not itself among them."""
+    """Valid chunks just like `example`, which is not itself among them."""
 
     def __init__(self, example: Inputs) -> None:
-        self.example, self.kind = example, _kind(example)
+        self.example, self.signature = example, _signature(example)
         self.chunks: list[Data] = []
         self.values = 0
 
@@ -123,7 +128,7 @@ class _Held:
         return len(self.chunks) >= HELD_CHUNKS or self.values >= HELD_VALUES
 
     def takes(self, inputs: Inputs) -> bool:
-        return _kind(inputs) == self.kind
+        return _signature(inputs) == self.signature
 
     def together(self) -> Inputs:
         columns = zip(*(chunk.parts for chunk in self.chunks), strict=True)
@@ -144,13 +149,13 @@ def _with_parts(inputs: Inputs, parts: list[np.ndarray]) -> Inputs:
     x, (y, weights, *_) = tuple(parts[:count]), [*parts[count:], None]
     return inputs._replace(
         data=inputs.data._replace(x=x, y=y, weights=weights),
-        features=inputs.features._replace(parts=x, row_labels=None),
-        row_labels={},
+        features=inputs.features._replace(parts=x, axes=()),
+        axes={"y": dict(problem_axes(inputs.axes, len(inputs.batch)))},
     )
 
 
-def _kind(inputs: Inputs) -> tuple[Any, ...]:
+def _signature(inputs: Inputs) -> tuple[Any, ...]:
     """Everything about a chunk but its rows."""
     columns = [(part.dtype, part.shape[2]) for part in inputs.data.parts]
-    names = inputs.features.names, inputs.target_names
+    names = inputs.features.names, inputs.target_names, inputs.kinds, inputs.axes
     return inputs.batch, inputs.targets, names, columns, len(inputs.data.x), inputs.data.is_sigma

@@ -13,7 +13,7 @@ from ..libraries import download
 from ..results.state import Description, State
 from ..solve.chunks import solve_rows
 from ..sources.batch import Batch
-from .job import Job, start_job, task_of, with_noise_floor
+from .job import Job, start_job, task_of
 
 PREVIEW_TARGETS = 1 << 14
 
@@ -22,23 +22,22 @@ class _NotFinite(Exception):
     """A fit that took the data to be complete has met a gap, or an invalid value."""
 
 
-def solve_batch(options: Options, inputs: Inputs) -> tuple[Description, State]:
+def solve_batch(options: Options, inputs: Inputs) -> tuple[Description, State, bool]:
+    """Solve all the problems. The last result is whether they surely need no warning."""
     data, (batch, rows, targets) = inputs.data, inputs.data.y.shape
     options.require_rows(rows)
-    task, estimator = (
-        with_noise_floor(task_of(options, inputs), data),
-        estimator_for(options, inputs),
-    )
+    task = task_of(options, inputs).with_noise_floor(data)
+    estimator = estimator_for(options, inputs)
     with start_job(options, inputs, task, batch * targets) as job:
         shows_gaps = False
         if targets > 1 and data.drop and not data.is_masked:
             shows_gaps = _preview_has_gaps(data, task.noise_floor)
-            if not (shows_gaps or options.progress) and (state := _if_complete(job, estimator)):
-                return job.description(), state
+            if not (shows_gaps or options.progress) and (found := _if_complete(job, estimator)):
+                return job.description(), *found
         source = Batch(data, separate=shows_gaps or targets_differ(data))
         source = source if estimator is None else source.placed(job.engine)  # once for both passes
         outcome = solve_rows(job.task, job.engine, source, job.refuse_invalid)
-        return job.description(), job.state(outcome, source, estimator)
+        return job.description(), job.state(outcome, source, estimator), outcome.needs_no_warning
 
 
 def _preview_has_gaps(data: Data, noise_floor: NoiseFloor | None) -> bool:
@@ -52,14 +51,16 @@ def _preview_has_gaps(data: Data, noise_floor: NoiseFloor | None) -> bool:
     return has_gaps(y)
 
 
-def _if_complete(job: Job, estimator: Estimator | None) -> State | None:
+def _if_complete(job: Job, estimator: Estimator | None) -> tuple[State, bool] | None:
     """Finding out that there are no gaps would cost a third of the fit, so try without."""
 
     def give_up() -> None:
         raise _NotFinite
 
-    data, task = job.inputs.data._replace(drop=False), job.task._replace(noise_floor=None)
+    data = job.inputs.data._replace(drop=False)
+    task = job.task if data.is_weighted else job.task._replace(noise_floor=None)
     source = Batch(data, separate=targets_differ(data)).placed(job.engine)
     with suppress(_NotFinite):
-        return job.state(solve_rows(task, job.engine, source, give_up), source, estimator)
+        outcome = solve_rows(task, job.engine, source, give_up)
+        return job.state(outcome, source, estimator), outcome.needs_no_warning
     return None

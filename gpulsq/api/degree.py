@@ -29,7 +29,7 @@ from ..sources.summarised import Summarised
 from ..summary.gram import restricted
 from ..terms.protocol import Terms
 from .finish import finish
-from .job import Job, start_job, task_of, with_noise_floor
+from .job import Job, start_job, task_of
 
 # Residuals below this share of the target are the rounding of its dtype, and prefer no degree.
 ROUNDOFFS = 4
@@ -62,11 +62,11 @@ def select_degree(
     if any_traced((inputs.data.parts, settings.ridge)):
         raise TypeError("select_degree cannot be traced by JAX. Trace fit with a fixed degree.")
     data, (batch, rows, targets) = inputs.data, inputs.data.y.shape
+    if not data.features:
+        raise ValueError("X has no columns, so there is no degree to choose. Use fit.")
     settings.require_rows(rows)
-    task, estimator = (
-        with_noise_floor(task_of(settings, inputs), data),
-        estimator_for(settings, inputs),
-    )
+    task = task_of(settings, inputs).with_noise_floor(data)
+    estimator = estimator_for(settings, inputs)
     roundoff = ROUNDOFFS * float(rounding_of((data.y,)).clip(2.0**-53)[0])
     with start_job(settings, inputs, task, batch * targets * max_degree) as job:
         engine, xp, description = (
@@ -76,11 +76,16 @@ def select_degree(
         )
         source = Batch(data, separate=targets_differ(data)).placed(engine)
         best, lowest, method = None, None, 0
-        for degree, (terms, (solution, own_method)) in enumerate(_each_degree(job, source), 1):
-            score = _score(description._replace(terms=terms), solution, criterion, roundoff)
+        lower_rank, allowed = -1.0, None
+        for degree, (terms, (solution, own_method, _)) in enumerate(_each_degree(job, source), 1):
+            score, rank = _score(description._replace(terms=terms), solution, criterion, roundoff)
+            score, lower_rank = xp.where(rank > lower_rank, score, xp.nan), rank
             if criterion == "loo":
-                ratio = SecondPass(engine, terms, source, solution).leave_one_out()
+                ratio, unit_leverage = _leave_one_out(SecondPass(engine, terms, source, solution))
+                # Rows that even degree 1 fits exactly are left out of every degree's score.
+                allowed = unit_leverage if allowed is None else allowed
                 score = score + xp.log(xp.where(ratio < 1, 1.0, ratio))
+                score = xp.where(unit_leverage > allowed, xp.nan, score)
             score = reshape(xp.where(xp.isnan(score), xp.inf, score), (-1,))
             candidate, method = _padded(task.terms, solution, degree), max(method, own_method)
             if best is None:
@@ -99,20 +104,30 @@ def _each_degree(job: Job, rows: Batch) -> Iterator[tuple[Terms, Outcome]]:
     # Kernels read many short problems again sooner than arrays solve their summaries.
     rereads = engine.kernels is not None and rows.count > 1 and rows.longest <= SHORT_ROWS
     if not (rereads or job.options.method == "qr"):
-        summary, method = summarise_rows(job.task, engine, rows, job.refuse_invalid)
+        summary, method, _ = summarise_rows(job.task, engine, rows, job.refuse_invalid)
     for degree in range(1, full.degree + 1):
         task = task_of(replace(job.options, degree=degree), job.inputs)
         task = task._replace(sum_length=job.task.sum_length, noise_floor=job.task.noise_floor)
         if summary is None:
             outcome = solve_rows(task, engine, rows, job.refuse_invalid)
         else:
-            source = Summarised(restricted(summary, np.flatnonzero(full.degrees <= degree)))
+            own = restricted(summary, np.flatnonzero(full.degrees <= degree))
+            source = Summarised.of(own, rows.designs_per_set)
             outcome = solve_source(task, engine, source, job.refuse_invalid)
         yield task.terms, outcome._replace(method=max(method, outcome.method))
 
 
-def _score(description: Description, solution: Solution, criterion: str, roundoff: float) -> Array:
-    """(designs, targets); NaN for a degree that leaves no freedom or is not determined."""
+def _leave_one_out(second_pass: SecondPass) -> tuple[Array, Array]:
+    designs, targets = second_pass.solution
+    if not second_pass.terms.is_shifted:  # the summary's shift is for the higher degrees alone
+        designs = designs._replace(shift=second_pass.engine.backend.xp.zeros_like(designs.shift))
+    return second_pass._replace(solution=Solution(designs, targets)).leave_one_out()
+
+
+def _score(
+    description: Description, solution: Solution, criterion: str, roundoff: float
+) -> tuple[Array, Array]:
+    """The score, which is NaN if no freedom is left, and the rank. Both are (designs, targets)."""
     terms, solved = description.terms, solved_of(description, State(solution, None))
     xp, targets = backend_of(solution.status).xp, solved.targets
     weight_sum = xp.exp(solved.designs.log_weight / solved.designs.nobs) * solved.designs.nobs
@@ -120,13 +135,12 @@ def _score(description: Description, solution: Solution, criterion: str, roundof
     solved = solved._replace(targets=targets._replace(residual=xp.maximum(targets.residual, noise)))
     if criterion == "loo":
         score = 2 * xp.log(solved.targets.residual)
-    elif description.weighting == "sigma":  # the variance is known, so the fit term is chi-squared
-        penalty = 2.0 if criterion == "aic" else xp.log(solved.designs.nobs)
-        score = solved.targets.residual**2 + inference.rank(terms, solved) * penalty
     else:
-        score = inference.information(terms, solved, criterion)
-    usable = (targets.status == 0) & ((inference.dof(terms, solved) > 0) | description.penalised)
-    return reshape(xp.where(usable, score, xp.nan), solution.status.shape)
+        score = inference.information(description, solved, criterion)
+    usable = solved.answered & ((inference.dof(terms, solved) > 0) | description.penalised)
+    return reshape(
+        (xp.where(usable, score, xp.nan), inference.rank(terms, solved)), solution.status.shape
+    )
 
 
 def _padded(full: Terms, solution: Solution, degree: int) -> State:

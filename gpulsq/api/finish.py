@@ -6,8 +6,7 @@ import warnings
 
 import numpy as np
 
-from ..inputs.options import METHODS
-from ..libraries import NUMPY, backend_of, to_host
+from ..libraries import NUMPY, backend_of, download, to_host
 from ..numerics.trees import on_host, take
 from ..results.fit import Fit
 from ..results.state import Description, State
@@ -18,19 +17,35 @@ class RankWarning(UserWarning):
     """The data does not determine every parameter."""
 
 
-def finish(description: Description, state: State, method: str | None = None) -> Fit:
-    """`method` is the caller's option. Under "auto", answers by Cholesky have all passed the error
-    estimate, so they have full rank, and a device need not be waited for to find that out."""
+def finish(description: Description, state: State, needs_no_warning: bool = False) -> Fit:
+    """`needs_no_warning` spares a device the wait for a look at the status."""
     if backend_of(state.solution.status) is not NUMPY and description.origin.library == "numpy":
         state = on_host(state)
     fit, solution = Fit(description, state), state.solution
-    if method == "auto" and METHODS[state.method] == "cholesky":
+    if needs_no_warning:
         return fit
     backend = backend_of(solution.status)
     with backend.context_for(solution, solution.targets.params):
-        if backend.xp.count_nonzero(solution.status == Status.RANK_DEFICIENT.value):
+        xp, status = backend.xp, solution.status
+        is_deficient, all_lack_rows = download(
+            [
+                xp.any(status == Status.RANK_DEFICIENT.value),
+                xp.all(status == Status.TOO_FEW_ROWS.value),
+            ]
+        )
+        if is_deficient:
             warnings.warn(_rank_message(fit, solution), RankWarning, _caller_depth())
+        elif all_lack_rows:
+            warnings.warn(_too_few_message(fit, solution), RankWarning, _caller_depth())
     return fit
+
+
+def _too_few_message(fit: Fit, solution: Solution) -> str:
+    most = int(to_host(solution.designs.nobs).max())
+    return (
+        f"No problem has enough usable rows, so every result is NaN: there are at most {most:,} "
+        f"for {len(fit.names):,} parameters. Use more rows or fewer terms, or lower min_rows."
+    )
 
 
 def _rank_message(fit: Fit, solution: Solution) -> str:

@@ -74,7 +74,7 @@ def fit(
         from .traced import fit_traced
 
         return fit_traced(options, inputs)
-    return finish(*solve_batch(options, inputs), options.method)
+    return finish(*solve_batch(options, inputs))
 
 
 def _stays_sharded(options: Options, inputs: Inputs) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..covariance.kinds import estimator_for
 from ..inputs.faults import targets_differ
-from ..inputs.labels import Grouping, grouping_of
+from ..inputs.labels import Grouping, grouping_of, null_rule
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
 from ..libraries import NUMPY, any_traced
@@ -27,20 +27,18 @@ def fit_groups(
     inputs = table_inputs("fit_groups", X, y, weights, sigma, settings)
     _, rows, targets = inputs.data.y.shape
     settings.require_rows(rows)
-    task, estimator = task_of(settings, inputs, is_batch=False), estimator_for(settings, inputs)
+    task = task_of(settings, inputs, is_batch=False)
     with start_job(settings, inputs, task, rows * targets // (4 * task.terms.size)) as job:
-        task, (labels, segments, order, _) = job.task, grouping_for(job, groups)
+        task, (labels, segments, order, null) = job.task, grouping_for(job, groups)
+        estimator = estimator_for(settings, inputs, dropped=null)
         if segments.count == 1:
             task = task._replace(last_digits_rows=task_of(settings, inputs).last_digits_rows)
         source = Groups(inputs.data, targets_differ(inputs.data), segments, order).placed(
             job.engine
         )
-        state = job.state(
-            solve_rows(task, job.engine, source, job.refuse_invalid), source, estimator
-        )
-        return finish(
-            job.description(batch=(segments.count,), groups=labels), state, settings.method
-        )
+        outcome = solve_rows(task, job.engine, source, job.refuse_invalid)
+        description = job.description(batch=(segments.count,), groups=labels)
+        return finish(description, job.state(outcome, source, estimator), outcome.needs_no_warning)
 
 
 def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:
@@ -62,5 +60,5 @@ def grouping_for(job: Job, groups: Any) -> Grouping:
         from ..kernels.cpu.sorting import counting_sort
 
         sort = counting_sort
-    rows, missing = inputs.data.y.shape[1], job.options.missing
-    return grouping_of(groups, "groups", rows, inputs.row_labels, missing, job.engine.card, sort)
+    rows, on_null = inputs.data.y.shape[1], null_rule("groups", job.options.missing)
+    return grouping_of(groups, "groups", rows, inputs.row_labels, on_null, job.engine.card, sort)

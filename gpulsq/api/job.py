@@ -7,10 +7,9 @@ from typing import Any
 
 from ..covariance.protocol import Estimator
 from ..covariance.second_pass import SecondPass
+from ..inputs.axes import problem_axes
 from ..inputs.convert import rounding_of
-from ..inputs.data import Data
 from ..inputs.faults import refuse_invalid
-from ..inputs.noise_floor import NoiseFloor
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import KERNEL_VALUES, Engine, choose_engine
@@ -45,16 +44,11 @@ def task_of(
             options.min_rows or min_rows or (parameters if options.penalty is None else 1)
         ),
         allow_wide=is_batch and options.min_rows is None,
+        discounts_zero_terms=not (options.min_rows or min_rows) and options.penalty is None,
         method=options.method,
         sum_length=longest_sum(terms.size),
         last_digits_rows=last_digits_rows,
     )
-
-
-def with_noise_floor(task: Task, data: Data) -> Task:
-    """For a call that drops rows from a single design and sees all of it."""
-    applies = data.drop and data.y.shape[0] == 1 and task.ridge is None
-    return task._replace(noise_floor=NoiseFloor(data)) if applies else task
 
 
 class Job:
@@ -73,7 +67,7 @@ class Job:
     def state(self, outcome: Outcome, source: RowSource, estimator: Estimator | None) -> State:
         """What a `Fit` keeps of an outcome, with any robust errors from a second pass."""
         if estimator is None:
-            return State(*outcome)
+            return State(outcome.answer, outcome.method)
         rows = SecondPass(self.engine, self.task.terms, source, outcome.answer)
         return State(outcome.answer, outcome.method, estimator.share(rows, is_whole=True).robust())
 
@@ -91,6 +85,8 @@ class Job:
             cov=str(self.options.cov),
             weighting=None if data.weights is None else "sigma" if data.is_sigma else "weights",
             penalised=self.task.ridge is not None,
+            kinds=inputs.kinds,
+            axes=problem_axes(inputs.axes, len(inputs.batch)) if inputs.axes else (),
             origin=inputs.origin,
         )
         return description._replace(**changes) if changes else description

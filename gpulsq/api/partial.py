@@ -1,14 +1,20 @@
 """A fit of some of the rows, in the three steps that streams and Dask share."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..inputs.axes import require_same_axes
+from ..inputs.convert import side_by_side
+from ..inputs.data import Data
 from ..inputs.faults import targets_differ
+from ..inputs.noise_floor import BATCH_SAMPLE_ROWS, SAMPLE_ROWS, NoiseFloor, sample_of_rows
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import Engine
-from ..libraries import backend_of
+from ..libraries import NUMPY, backend_of, download
+from ..numerics.double_double import rounded
 from ..numerics.trees import on_host, put_all
 from ..results.state import Description, State
 from ..solution.task import Task
@@ -29,6 +35,7 @@ class Partial(NamedTuple):
     summary: Summary
     method: Any  # an index into METHODS
     rows: int
+    sample: np.ndarray | None = None  # of the rows of X, for the noise floor; a stream keeps none
 
     def on_host(self) -> "Partial":
         return self._replace(summary=on_host(self.summary))
@@ -42,7 +49,7 @@ def summarise_chunk(options: Options, inputs: Inputs) -> Partial | None:
     task = task_of(options, inputs)
     with start_job(options, inputs, task, batch * targets) as job:
         source = Batch(inputs.data, separate=targets_differ(inputs.data))
-        summary, method = summarise_rows(job.task, job.engine, source, job.refuse_invalid)
+        summary, method, _ = summarise_rows(job.task, job.engine, source, job.refuse_invalid)
         if source.count * task.terms.size**2 <= job.engine.backend.block_values:
             summary = on_host(summary)  # too small to keep a device busy
     return Partial(job.description(), task, summary, method, rows)
@@ -60,15 +67,37 @@ def merge_partials(old: Partial | None, new: Partial | None) -> Partial | None:
         summary = merge(description.terms, *summaries)
     task = old.task._replace(rounding=np.maximum(old.task.rounding, new.task.rounding))
     method = max(old.method, new.method)
-    return Partial(description, task, summary, method, old.rows + new.rows)
+    samples = [part.sample for part in (old, new) if part.sample is not None]
+    sample = _thinned(np.concatenate(samples, axis=1)) if samples else None
+    return Partial(description, task, summary, method, old.rows + new.rows, sample)
+
+
+def with_sample(partial: Partial, data: Data) -> Partial:
+    """For a chunk of Dask's, which judges the rank as a fit in memory does."""
+    if partial.task.ridge is not None or partial.task.terms.size == 1:
+        return partial
+    if data.y.shape[0] > 1 and not data.is_weighted:  # a large sample, unlikely to be needed
+        return partial
+    parts = download([part[:, sample_of_rows(part), :] for part in data.x])
+    return partial._replace(sample=np.array(rounded(side_by_side(parts, NUMPY))))
+
+
+def _thinned(sample: np.ndarray) -> np.ndarray:
+    """At random, since even steps could fall in with the seasons."""
+    batch, rows, _ = sample.shape
+    kept = np.random.default_rng(rows).permutation(rows)
+    return sample[:, kept[: SAMPLE_ROWS if batch == 1 else BATCH_SAMPLE_ROWS]]
 
 
 def solve_partial(partial: Partial) -> tuple[Description, State]:
-    task, source, shift = partial.task, Summarised(partial.summary), partial.summary.scaling.shift
+    task, shift = partial.task, partial.summary.scaling.shift
+    source = Summarised.of(partial.summary, shift.shape[0] // math.prod(partial.description.batch))
+    if partial.sample is not None:
+        task = task._replace(noise_floor=NoiseFloor((partial.sample,), partial.rows))
     engine = Engine(partial.description.backend, backend_of(shift))
     with engine.backend.context(engine.backend.device_of(shift)):
         # Each chunk was valid, so what is not finite now has overflowed.
-        solution, method = solve_source(task, engine, source, lambda: None)
+        solution, method, _ = solve_source(task, engine, source, lambda: None)
     return partial.description, State(solution, max(method, partial.method))
 
 
@@ -87,7 +116,10 @@ def joined_description(old: Description, new: Description) -> Description:
         require_same("the columns", old.feature_names, new.feature_names)
     if old.targets and old.target_names and new.target_names:
         require_same("the targets", old.target_names, new.target_names)
+    require_same_axes({"the earlier rows": dict(old.axes), "the new ones": dict(new.axes)})
     return old._replace(
+        kinds=old.kinds.joined(new.kinds, old.feature_names, "what came before"),
+        axes=tuple((dict(new.axes) | dict(old.axes)).items()),
         feature_names=old.feature_names or new.feature_names,
         single_precision=old.single_precision and new.single_precision,
         weighting=old.weighting or new.weighting,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.axes import axes_of, problem_axes
 from ..inputs.convert import numbers_of
 from ..inputs.labels import Grouping
 from ..inputs.options import Options, require_integer
@@ -63,7 +64,12 @@ def fit_rolling(
         else:
             source = Windows.of(table, window, task, engine)
         outcome = solve_source(task, engine, source, job.refuse_invalid)
-        return finish(job.description(batch=(rows,)), State(*outcome), settings.method)
+        keys = groups if isinstance(groups, tuple) and groups else (groups,)
+        labelled = {"groups": dict(enumerate(axes_of(keys[0])[:1]))} | inputs.axes
+        description = job.description(
+            batch=(rows,), is_rolling=True, axes=problem_axes(labelled, None)
+        )
+        return finish(description, State(outcome.answer, outcome.method), outcome.needs_no_warning)
 
 
 def _within_groups(table: Groups, grouping: Grouping) -> Groups:

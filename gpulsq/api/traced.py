@@ -76,7 +76,13 @@ class _Static:
     def __init__(self, task: Task, is_sigma: bool, drop: bool, estimator: Estimator | None) -> None:
         self.task, self.is_sigma, self.drop = task._replace(ridge=None), is_sigma, drop
         self.estimator = estimator
-        rules = (task.min_rows, task.allow_wide, task.method, task.rounding.tobytes())
+        rules = (
+            task.min_rows,
+            task.allow_wide,
+            task.discounts_zero_terms,
+            task.method,
+            task.rounding.tobytes(),
+        )
         self.key = (task.terms, rules, is_sigma, drop, estimator)
 
     def __hash__(self) -> int:
@@ -89,6 +95,7 @@ class _Static:
 @partial(jax.jit, static_argnums=0)
 def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any) -> State:
     x, y, weights = numbers
+    whole = Data(jax.lax.stop_gradient((x,)), y, weights, static.is_sigma, static.drop)
     if y.shape[2] > 1 and (static.drop or (weights is not None and weights.shape[2] > 1)):
         by_target = tree_map(lambda part: jnp.broadcast_to(part, y.shape).mT, (y, weights))
         x, by_target = design_for_each_target(x, by_target, width=y.shape[2])
@@ -102,7 +109,9 @@ def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any) -> State:
         jax.lax.stop_gradient((x, y, weights, ridge))
     )
     fixed_task, task = (static.task._replace(ridge=own) for own in (fixed_ridge, ridge))
-    solution, method = solve_traced(fixed_task, rows_of(data_of(*fixed), JAX))
+    solution, method, _ = solve_traced(
+        fixed_task.with_noise_floor(whole), rows_of(data_of(*fixed), JAX)
+    )
     solution = differentiable(task, rows_of(data_of(x, y, weights), JAX), solution)
     if static.estimator is None:
         return State(solution, method)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.labels import Labels, grouping_of
+from ..inputs.labels import Labels, grouping_of, null_rule
 from ..inputs.options import LABELS
 from ..libraries import Array, backend_of, to_host
 from ..numerics.trees import concat, fold, take
@@ -43,7 +43,7 @@ class OpenClusters(NamedTuple):
 
     def merged(self, later: "OpenClusters") -> "OpenClusters":
         labels = np.concatenate([self.labels, later.labels])
-        grouping = grouping_of(labels, LABELS, len(labels), {}, None)
+        grouping = grouping_of(labels, LABELS, len(labels), {}, null_rule(LABELS, None))
         totals = concat([self.totals, later.totals], 2)
         if grouping.order is not None:
             totals = take(totals, grouping.order, 2)

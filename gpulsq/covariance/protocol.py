@@ -13,6 +13,7 @@ class Robust(NamedTuple):
 
     meat: Array  # (designs, targets, terms, terms)
     clusters: Array | None = None  # (designs, targets)
+    unit_leverage: Array | None = None  # HC2, HC3: projects onto the rows of leverage 1
 
     def merged(self, later: "Robust") -> "Robust":
         return added(self, later)

@@ -14,15 +14,13 @@ from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
 from ..numerics.products import column_sums
 from ..numerics.trees import Tree, added, concat, fold, in_order, take
+from ..solution.accept import LEVERAGE_MARGIN
 from ..solution.records import Solution, Status, unpack_factor
 from ..sources.rows import RowSource
 from ..summary.rows import Rows
 from ..terms.columns import term_columns
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
-
-# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
-LEVERAGE_MARGIN = 128
 
 
 class Whitened(NamedTuple):
@@ -34,12 +32,15 @@ class Whitened(NamedTuple):
         """(designs, targets, rows, terms)"""
         return self.matrix[:, None, ...] * self.residuals.mT[..., None]
 
-    def left_out(self, power: float) -> Array:
-        """Residuals over a power of one minus their leverage."""
-        xp = backend_of(self.matrix).xp
+    def left_out(self, power: float) -> tuple[Array, Array]:
+        """Residuals over a power of one minus their leverage, with 0 for the rows of leverage 1;
+        and those rows marked by a 1, as (designs, rows, 1)."""
+        backend = backend_of(self.matrix)
+        xp = backend.xp
         rest = 1 - xp.vecdot(self.matrix, self.matrix)[..., None]
-        is_left = rest > LEVERAGE_MARGIN * unit_roundoff(rest)
-        return self.residuals / xp.where(is_left, rest, xp.nan) ** power
+        has_unit_leverage = rest <= LEVERAGE_MARGIN * unit_roundoff(rest)
+        scaled = self.residuals / xp.where(has_unit_leverage, 1.0, rest) ** power
+        return xp.where(has_unit_leverage, 0.0, scaled), backend.cast(has_unit_leverage)
 
 
 class SecondPass(NamedTuple):
@@ -69,11 +70,20 @@ class SecondPass(NamedTuple):
         results = [(at, of_bundle(bundle, take(self.solution, at))) for at, bundle in cuts]
         return in_order(*zip(*results, strict=True))
 
-    def leave_one_out(self) -> Array:
-        """The sum of squared leave-one-out errors over the rss: (designs, targets)."""
-        return self.reduce(
-            lambda _, blocks: fold(added, (column_sums(each.left_out(1.0) ** 2) for each in blocks))
-        )
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """The sum of squared leave-one-out errors over the rss, and the number of rows that have
+        none because their leverage is 1. Both are (designs, targets)."""
+
+        def of_block(block: Whitened) -> Array:
+            errors, has_unit_leverage = block.left_out(1.0)
+            squares = column_sums(errors**2)
+            unit_leverage = column_sums(has_unit_leverage) + backend_of(squares).xp.zeros_like(
+                squares
+            )
+            return concat([squares[..., None], unit_leverage[..., None]], -1)
+
+        totals = self.reduce(lambda _, blocks: fold(added, map(of_block, blocks)))
+        return totals[..., 0], totals[..., 1]
 
 
 def _whitened(terms: Terms, solution: Solution, blocks: Iterable[Rows]) -> Iterator[Whitened]:

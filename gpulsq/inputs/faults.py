@@ -45,14 +45,16 @@ def refuse_invalid(inputs: Inputs, missing: str) -> None:
             found = [(_first(part, test), column) for column, part in enumerate(parts)]
             if places := [at * len(parts) + column for at, column in found if at is not None]:
                 position = tuple(map(int, np.unravel_index(min(places), shape))) if shape else ()
-                if argument == "X" and features.is_frame and features.names:
-                    fault = f"(column {features.names[position[1]]!r}) {fault}"
+                if argument == "X" and len(shape) > 1 and features.names:
+                    fault = f"(column {features.names[position[-1]]!r}) {fault}"
                 raise InvalidValue(argument, position, fault)
 
 
 def _first(part: Any, test: Any, unmasked_only: bool = True) -> int | None:
     """The flat position of the first value of `part` that passes `test`."""
     batch, rows, columns = part.shape
+    if not rows * columns:
+        return None
     backend = backend_of(part)
     step = max(SCAN_VALUES, backend.block_values)
     for sets in slices(batch, step // (rows * columns)):

@@ -1,14 +1,15 @@
 """pandas, Polars and Arrow frames and series, column by column through narwhals."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..libraries import backend_of, imported
-from .arrays import ENCODING_HINT, array_of, with_gaps
+from ..libraries.lazy import cached_property
+from .arrays import values_of
 from .convert import Deferred
-from .shapes import RowMismatch
+from .kinds import NUMBER, Kind, Values, kind_of_dtype
+from .objects import ENCODING_HINT, with_gaps
 
 LIBRARIES = ("pandas", "polars", "pyarrow", "cudf", "modin", "formulaic")
 BUFFER_DTYPES = (
@@ -28,7 +29,6 @@ class Frame(NamedTuple):
     columns: list[Any]  # narwhals series
     names: list[str | None]
     is_series: bool
-    index: Any  # pandas' row labels, or None
 
 
 class Column(Deferred):
@@ -39,19 +39,28 @@ class Column(Deferred):
         self.shape = (1, len(series), 1)
 
     @cached_property
+    def _dtype_and_kind(self) -> tuple[np.dtype, Kind]:
+        """Raises for a column that cannot be fitted, so it waits until the column is wanted."""
+        example = self.series if _is_object(self.series) else self.series[:1]
+        values, kind = series_values(example, self.label)
+        return values.dtype, kind
+
+    @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
-        """Raises for a column that cannot be fitted."""
-        return values_of(
-            self.series if _is_object(self.series) else self.series[:1], self.label
-        ).dtype
+        return self._dtype_and_kind[0]
+
+    @property
+    def kind(self) -> Kind:
+        return self._dtype_and_kind[1]
 
     def __getitem__(self, index: Any) -> np.ndarray:
         rows = index[1]
         if isinstance(rows, slice) and rows.step in (None, 1):
-            return values_of(self.series[rows], self.label)[None, :, None]
+            return series_values(self.series[rows], self.label).array[None, :, None]
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(self.shape[1]))[None, :]
-        values = values_of(self.series[rows.ravel()], self.label).reshape(*rows.shape, 1)
+        values = series_values(self.series[rows.ravel()], self.label).array
+        values = values.reshape(*rows.shape, 1)
         copies = 1 if isinstance(index[0], slice) else len(index[0])
         return np.broadcast_to(values, (max(copies, len(rows)), *values.shape[1:]))
 
@@ -69,6 +78,11 @@ def part_of(series: Any, label: str) -> Any:
     return np.asarray(native)[None, :, None] if plain else Column(series, label)
 
 
+def kind_of_part(part: Any) -> Kind:
+    """Of what `part_of` returned."""
+    return part.kind if isinstance(part, Column) else kind_of_dtype(part.dtype)
+
+
 def frame_of(value: Any, argument: str) -> Frame | None:
     """`value` as columns, or None if it is not a frame or a series."""
     if type(value) is np.ndarray or backend_of(value).name == "cupy":
@@ -83,7 +97,6 @@ def frame_of(value: Any, argument: str) -> Frame | None:
         return None
     import narwhals as nw
 
-    index = value.index if is_pandas else None
     if pandas and isinstance(value, pandas.MultiIndex):
         value = value.to_frame()
     elif pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
@@ -96,23 +109,21 @@ def frame_of(value: Any, argument: str) -> Frame | None:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{argument} is a lazy frame. Collect it, or feed batches to Accumulator.")
     if isinstance(frame, nw.Series):
-        return Frame([frame], [None if frame.name in (None, "") else str(frame.name)], True, index)
+        return Frame([frame], [None if frame.name in (None, "") else str(frame.name)], True)
     if isinstance(frame, nw.DataFrame):
-        return Frame(list(frame.iter_columns()), list(map(str, frame.columns)), False, index)
+        return Frame(list(frame.iter_columns()), list(map(str, frame.columns)), False)
     return None
 
 
-def label_of(argument: str, name: str | None) -> str:
-    return argument if name is None else f"Column {name!r} of {argument}"
-
-
-def values_of(series: Any, label: str) -> np.ndarray:
+def series_values(series: Any, label: str) -> Values:
     """Numbers or times, with NaN or NaT for nulls."""
     import narwhals as nw
 
+    native, dtype = series.to_native(), series.dtype
     if _is_object(series):
-        return array_of(series.to_native().to_numpy(), label)
-    dtype = series.dtype
+        return values_of(native.to_numpy(), label)
+    if type(getattr(native, "dtype", None)).__module__.startswith("pint"):
+        return values_of(native.array.quantity, label)
     if dtype.is_nested():
         raise TypeError(f"{label} holds several values in each row. Give each its own column.")
     if dtype in (nw.String, nw.Categorical, nw.Enum):
@@ -122,24 +133,13 @@ def values_of(series: Any, label: str) -> np.ndarray:
     elif dtype == nw.Date:
         series = series.cast(nw.Datetime("ms"))
     elif (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
-        filled = series.fill_null(False if dtype == nw.Boolean else 0)
-        return with_gaps(array_of(filled.to_numpy(), label), series.is_null().to_numpy())
-    return array_of(series.to_numpy(), label)
+        filled = series.fill_null(False if dtype == nw.Boolean else 0).to_numpy()
+        gaps = series.is_null().to_numpy()
+        return Values(with_gaps(values_of(filled, label).array, gaps), NUMBER)
+    return values_of(series.to_numpy(), label)
 
 
 def _is_object(series: Any) -> bool:
     """Whether it is a pandas column of Python objects, whose kind only all of them can tell."""
     dtype = getattr(series.to_native(), "dtype", None)
     return isinstance(dtype, np.dtype) and dtype.kind == "O"
-
-
-def require_same_index(indexes: dict[str, Any]) -> None:
-    """Rows are matched by position, so pandas objects must agree on what each position is."""
-    labelled = [(name, index) for name, index in indexes.items() if index is not None]
-    for name, index in labelled[1:]:
-        first, expected = labelled[0]
-        if len(index) == len(expected) and not index.equals(expected):
-            raise RowMismatch(
-                f"The index of {name} differs from the index of {first}. Align them, as in "
-                f"{name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by position."
-            )

@@ -1,18 +1,25 @@
 """Labels of groups and clusters: any mix of key columns, as segments of sorted rows."""
 
 import datetime
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..libraries import NUMPY, Array, backend_of, put, to_host, viewed
+from ..libraries.lazy import cached_property
 from ..libraries.origin import common_card
-from .arrays import InvalidValue, from_objects, is_null, plain_array
-from .frames import frame_of, require_same_index, values_of
+from .arrays import InvalidValue, plain_array
+from .axes import Placed, axes_of, require_same_axes
+from .frames import frame_of, series_values
+from .objects import from_objects, is_null
 from .segments import Segments
 from .shapes import RowMismatch
 from .sorting import Sort, sort_on_device, sort_on_host
+
+
+class OnlyNullLabels(ValueError):
+    """No row has a label."""
 
 
 class Key(NamedTuple):
@@ -31,8 +38,12 @@ class Labels:
 
     def __init__(self, keys: list[Key], names: tuple[str | None, ...]) -> None:
         self._keys = keys
-        several = tuple(name or f"key{position}" for position, name in enumerate(names))
-        self.names = several if len(keys) > 1 else names
+        self.names = names
+        if len(keys) > 1:  # they name the fields of a record, so they must differ
+            self.names = tuple(
+                name if name and names.count(name) == 1 else f"{name or 'key'}{position}"
+                for position, name in enumerate(names)
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, ([key._replace(codes=to_host(key.codes)) for key in self._keys], self.names)
@@ -70,12 +81,12 @@ def grouping_of(
     labels: Any,
     argument: str,
     rows: int,
-    row_labels: dict[str, Any],
-    missing: str | None,
+    row_labels: dict[str, Placed],
+    on_null: Callable[[np.ndarray], None],
     card: int | None = None,
     sort: Sort | None = None,
 ) -> Grouping:
-    """With `missing` None, a null label is an error for which no option is suggested.
+    """`on_null` gets the mask of the rows whose label is null, if there are any, and may raise.
 
     `card` is the GPU that holds the data. `sort` is a quicker sort for host codes that are not far
     apart.
@@ -88,15 +99,20 @@ def grouping_of(
     nulls = [key.null for key in keys if key.null is not None and key.null.any()]
     null = np.logical_or.reduce(nulls) if nulls else None
     backend = backend_of(on_device[0]) if on_device else NUMPY
+
+    def check(found: np.ndarray | None) -> None:
+        if found is not None:
+            on_null(found)
+            if found.all():
+                raise OnlyNullLabels(f"Every label in {argument} is null.")
+
     with backend.context(card):
         codes = [put(backend, key.codes) for key in keys]
         if backend is NUMPY:
-            _refuse_nulls(null, argument, missing)
+            check(null)
             order, segments = sort_on_host(codes, null, sort)
         else:
-            order, segments, null = sort_on_device(
-                backend, codes, null, lambda found: _refuse_nulls(found, argument, missing)
-            )
+            order, segments, null = sort_on_device(backend, codes, null, check)
         start = segments.on(backend)[0]
         leaders = start if order is None else order[start]
         distinct = [
@@ -105,12 +121,16 @@ def grouping_of(
     return Grouping(Labels(distinct, names), segments, order, null)
 
 
-def _refuse_nulls(null: np.ndarray | None, argument: str, missing: str | None) -> None:
-    if null is not None and missing != "drop":
-        fix = 'Pass missing="drop" to leave such rows out' if missing else "Give every row a label"
-        raise InvalidValue(argument, (int(null.argmax()),), f"is NaN or null. {fix}")
-    if null is not None and null.all():
-        raise ValueError(f"Every label in {argument} is null.")
+def null_rule(argument: str, missing: str | None) -> Callable[[np.ndarray], None]:
+    """The usual `on_null`. With `missing` None, the error suggests no option."""
+
+    def on_null(null: np.ndarray) -> None:
+        if missing != "drop":
+            fix = "Give every row a label"
+            fix = 'Pass missing="drop" to leave such rows out' if missing else fix
+            raise InvalidValue(argument, (int(null.argmax()),), f"is NaN or null. {fix}")
+
+    return on_null
 
 
 def positions_of(wanted: Labels, known: Labels) -> np.ndarray:
@@ -139,7 +159,7 @@ def _hashable(labels: np.ndarray) -> Any:
 
 
 def _key_columns(
-    labels: Any, argument: str, rows: int, row_labels: dict[str, Any]
+    labels: Any, argument: str, rows: int, row_labels: dict[str, Placed]
 ) -> tuple[list[Any], tuple[str | None, ...]]:
     if isinstance(labels, str):
         raise ValueError(f"{argument} takes the labels themselves, such as frame[{labels!r}].")
@@ -149,8 +169,10 @@ def _key_columns(
     columns: list[Any] = []
     names: list[str | None] = []
     for item in labels if several else [labels]:
+        label = f"{argument}[{len(columns)}]" if several else argument
+        row_labels = row_labels | {label: dict(enumerate(axes_of(item)[:1]))}
+        require_same_axes(row_labels)
         if (frame := frame_of(item, argument)) is not None:
-            require_same_index(row_labels | {argument: frame.index})
             columns, names = columns + frame.columns, names + frame.names
             continue
         # NumPy would turn the NaN or the number among a list's strings into a string.
@@ -201,7 +223,9 @@ def _series_key(series: Any, argument: str) -> Key:
         return key._replace(null=series.is_null().to_numpy())
     if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
         typed = series.dtype.is_numeric() or series.dtype in (nw.Date, nw.Datetime, nw.Duration)
-        return _key_of(values_of(series, argument) if typed else series.to_numpy(), argument)
+        return _key_of(
+            series_values(series, argument).array if typed else series.to_numpy(), argument
+        )
     distinct = series.drop_nulls().unique().to_list()
     key = _object_key(distinct, argument)
     codes = series.replace_strict(distinct, key.codes.tolist(), default=-1, return_dtype=nw.Int64)
@@ -218,7 +242,7 @@ def _object_key(items: list[Any], argument: str) -> Key:
     codes = np.fromiter((index.get(item, -1) for item in items), np.int64, len(items))
     labels = np.fromiter(distinct, object, len(distinct))
     if distinct and (isinstance(distinct[0], datetime.date) or _are_small_integers(distinct)):
-        labels = from_objects(labels, argument)
+        labels = from_objects(labels, argument).array
     return Key(codes, codes < 0, labels)
 
 

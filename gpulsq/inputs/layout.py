@@ -1,12 +1,12 @@
 """Which rows of the data make each problem. This is all that a kernel is told of them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..libraries import Array
+from ..libraries.lazy import cached_property
 from ..numerics.indexing import Positions
 from .data import Data
 from .segments import Segments

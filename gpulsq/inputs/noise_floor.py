@@ -1,39 +1,97 @@
 """The size below which a column that has lost rows is only rounding noise.
 
 The sine of a whole number of years is about 1e-13, not 0. By itself such a column looks healthy in
-small units, but the rows that were dropped show what size it really has.
+small units, but the rows that were left out show what size it really has.
 """
 
-from functools import cached_property
+import math
 from typing import Any
 
 import numpy as np
 
-from ..libraries import NUMPY, download
+from ..libraries import NUMPY, Array, any_traced, backend_of, download, load
+from ..libraries.lazy import cached_property
 from ..numerics.double_double import rounded
+from ..numerics.trees import take
 from .convert import side_by_side
-from .data import Data
 
 NOISE_SHARE = 1e-10  # of a column's spread over all the rows
-NOISE_SAMPLE_ROWS = 1024
+SAMPLE_ROWS, BATCH_SAMPLE_ROWS, SAMPLE_DESIGNS = 512, 128, 32
+BATCH_MARGIN = 100  # for the designs that are larger than all those sampled
+CALENDAR_FACTORS = 2 * 3 * 5 * 7 * 13 * 73  # of 12, 24, 52, 360, 365 and their kin
+FEWEST_VALUES = 5  # among fewer distinct ones, fill values could be the majority
+LARGEST_SWING = 1e15  # beyond this, a pair of opposite values is taken for fill values
 
 
 class NoiseFloor:
-    """Of each feature of a single design. It is worked out only if it is needed."""
+    """Of each feature. It is worked out only if it is needed."""
 
-    def __init__(self, data: Data) -> None:
-        step = -(-data.y.shape[1] // NOISE_SAMPLE_ROWS)
-        self._parts, self._rows = data.x, slice(None, None, step)
+    def __init__(self, parts: tuple[Any, ...], rows: int, sets: np.ndarray | None = None) -> None:
+        self.rows = rows  # a design with fewer has lost some
+        self._parts, self._sets, self.batch = parts, sets, parts[0].shape[0]
+
+    def for_sets(self, sets: np.ndarray) -> "NoiseFloor":
+        """With `values` for each of these entries of a batch."""
+        return self if self.batch == 1 else NoiseFloor(self._parts, self.rows, sets)
 
     @cached_property
     def sample(self) -> list[Any]:
-        return [part[:, self._rows, :] for part in self._parts]
+        sets: Any = self._sets
+        if sets is None:
+            sets = slice(None, None, -(-self.batch // SAMPLE_DESIGNS))
+            return [part[sets, sample_of_rows(part), :] for part in self._parts]
+        return [take(part[:, sample_of_rows(part), :], sets) for part in self._parts]
 
     @cached_property
-    def values(self) -> np.ndarray:
-        """A share of the median absolute deviation, which no outlier can inflate."""
-        x = rounded(side_by_side(download(self.sample), NUMPY))[0]
-        middle = (len(x) - 1) // 2
-        deviations = np.abs(x - np.partition(x, middle, axis=0)[middle])
-        spread = np.partition(deviations, middle, axis=0)[middle]
-        return NOISE_SHARE * np.nan_to_num(spread, posinf=0.0)
+    def values(self) -> Array:
+        """By feature. Unless `for_sets` made it, that of a batch errs on the high side: the quick
+        stages then hand on too many problems, and the later ones judge each by its own."""
+        if any_traced(self.sample):
+            x = side_by_side(self.sample, load("jax"))
+        else:
+            x = side_by_side(download(self.sample), NUMPY)
+        floors = NOISE_SHARE * usual_spread(rounded(x))
+        if self._sets is not None:
+            return floors
+        return floors.max(axis=0) * (BATCH_MARGIN if self.batch > SAMPLE_DESIGNS else 1)
+
+
+def sample_of_rows(part: Any) -> slice:
+    """Evenly spaced, but not in step with the seasons."""
+    batch, rows, _ = part.shape
+    step = -(-rows // (SAMPLE_ROWS if batch == 1 else BATCH_SAMPLE_ROWS))
+    while math.gcd(step, CALENDAR_FACTORS) > 1:
+        step += 1
+    return slice(None, None, step)
+
+
+def usual_spread(x: Array) -> Array:
+    """Of each column of (designs, rows, features), by two measures that no fill value moves."""
+    xp = backend_of(x).xp
+    ordered = xp.sort(xp.where(xp.isfinite(x), x, xp.inf).mT, axis=-1)
+    spread = xp.maximum(_deviation_of_distinct(ordered), _swing(ordered))
+    return xp.where(xp.isfinite(spread), spread, 0.0)[..., 0]
+
+
+def _deviation_of_distinct(ordered: Array) -> Array:
+    """The median absolute deviation, with each value counted once however many rows hold it."""
+    xp = backend_of(ordered).xp
+    is_new = xp.concat([ordered[..., :1] > -xp.inf, ordered[..., 1:] > ordered[..., :-1]], axis=-1)
+    is_new = is_new & xp.isfinite(ordered)
+    count = xp.sum(is_new, axis=-1, keepdims=True)
+
+    def median(values: Array) -> Array:
+        distinct = xp.sort(xp.where(is_new, values, xp.inf), axis=-1)
+        return xp.take_along_axis(distinct, xp.maximum(count - 1, 0) // 2, axis=-1)
+
+    return xp.where(count >= FEWEST_VALUES, median(xp.abs(ordered - median(ordered))), 0.0)
+
+
+def _swing(ordered: Array) -> Array:
+    """How far a column goes to both sides alike, or 0. The sine of quarters is only -1, 1 and
+    noise, so its distinct values are nearly all noise."""
+    xp = backend_of(ordered).xp
+    last = xp.maximum(xp.sum(xp.isfinite(ordered), axis=-1, keepdims=True) - 1, 0)
+    low, middle, high = (xp.take_along_axis(ordered, last * n // 8, axis=-1) for n in (1, 4, 7))
+    swing, other = xp.minimum(high - middle, middle - low), xp.maximum(high - middle, middle - low)
+    return xp.where((other < 2 * swing) & (swing < LARGEST_SWING), swing, 0.0)

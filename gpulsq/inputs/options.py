@@ -71,7 +71,7 @@ class Options:
         return cls(**given)
 
     def __post_init__(self) -> None:
-        require_integer("degree", self.degree, least=1, most=MAX_DEGREE)
+        require_integer("degree", self.degree, least=0, most=MAX_DEGREE)
         if self.min_rows is not None:
             require_integer("min_rows", self.min_rows, least=1)
         for name in ("interactions", "intercept", "progress"):
@@ -104,7 +104,9 @@ class Options:
 
 
 def require_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if type(value) is not int and (type(value) is bool or not isinstance(value, numbers.Integral)):
+    if type(value) is not int and (
+        isinstance(value, bool | np.timedelta64) or not isinstance(value, numbers.Integral)
+    ):
         hint = f" Under jax.jit, pass static_argnames={name!r}." * any_traced(value)
         raise ValueError(f"{name} must be an integer, not {value!r}.{hint}")
     if value < least:

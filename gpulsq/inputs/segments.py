@@ -1,10 +1,9 @@
 """Ranges of positions in one table, each of which makes a problem: groups, or windows."""
 
-from functools import cached_property
-
 import numpy as np
 
 from ..libraries import Array, Backend, backend_of, download
+from ..libraries.lazy import cached_property
 
 
 class Segments:

@@ -107,6 +107,9 @@ class CuPyAlgebra(NumPyAlgebra):
         right = (cupy.abs(lengths - 1) < 1e-10) & (cupy.diagonal(lower, 0, -2, -1) > 0)
         return cupy.where(cupy.all(right, axis=-1)[..., None, None], lower, cupy.nan)
 
+    def triangle(self, matrices: Array) -> Array:
+        return cupy.linalg.qr(matrices, mode="r")  # array-api-compat's expects two factors
+
     def worth_factoring(self, problems: int, rows: int) -> bool:
         return problems <= 8 or rows > 4096  # CuPy's QR loops over a batch
 

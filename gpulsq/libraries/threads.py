@@ -1,17 +1,29 @@
 """One pool of threads for code that releases the GIL. Unlike OpenMP, it survives `fork`."""
 
 import itertools
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 
 @cache
 def thread_count() -> int:
     """The cores that this process may use, or `GPULSQ_NUM_THREADS`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, int(os.environ.get("GPULSQ_NUM_THREADS", cores or 1)))
+    return max(1, int(os.environ.get("GPULSQ_NUM_THREADS", min(cores or 1, cpu_quota()))))
+
+
+def cpu_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """How many cores' worth of time a container allows, rounded up; by cgroups v2 or v1."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError):
+            quota, period = " ".join((root / name).read_text() for name in names).split()
+            return math.ceil(int(quota) / int(period)) if quota.isdigit() else math.inf
+    return math.inf
 
 
 @cache

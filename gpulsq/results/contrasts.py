@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.arrays import array_of
+from ..inputs.arrays import values_of
+from ..inputs.axes import axes_of
 from ..inputs.frames import frame_of
 from ..libraries import Array, to_host
 
@@ -27,13 +28,13 @@ def hypothesis_of(contrasts: Any, value: Any, names: tuple[str, ...]) -> tuple[n
         if sorted(labels) != sorted(names):
             raise ValueError(f"The contrast is labelled {labels}, but the parameters are {names}.")
         contrasts = np.asarray(contrasts)[..., [labels.index(name) for name in names]]
-    matrix = np.asarray(to_host(array_of(contrasts, "The contrast")), dtype=float)
+    matrix = np.asarray(to_host(values_of(contrasts, "The contrast").array), dtype=float)
     if matrix.ndim not in (1, 2) or matrix.shape[-1] != len(names) or not matrix.size:
         raise ValueError(
             f"A contrast needs one entry for each of the {len(names)} parameters "
             f"({', '.join(names[:6])}{', ...' * (len(names) > 6)}), but has shape {matrix.shape}."
         )
-    values = np.asarray(to_host(array_of(value, "value")), dtype=float)
+    values = np.asarray(to_host(values_of(value, "value").array), dtype=float)
     if values.shape not in ((), matrix.shape[:-1]):
         raise ValueError(f"value has shape {values.shape}; it needs one entry for each contrast.")
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
@@ -42,11 +43,12 @@ def hypothesis_of(contrasts: Any, value: Any, names: tuple[str, ...]) -> tuple[n
 
 
 def _labels_of(contrasts: Any) -> list[str]:
-    """The columns of a frame, or the index of a pandas series."""
+    """The columns of a frame, or the labels on the last axis of a series or a DataArray."""
     frame = frame_of(contrasts, "The contrast")
-    if frame is None or (frame.is_series and frame.index is None):
-        return []
-    return list(map(str, frame.index if frame.is_series else frame.names))
+    if frame is not None and not frame.is_series:
+        return list(map(str, frame.names))
+    index = axes[-1].index if (axes := axes_of(contrasts)) else None
+    return [] if index is None else list(map(str, index))
 
 
 def echelon(contrasts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,11 @@ def to_frame(fit: Statistics, library: str | None) -> Any:
     else:
         columns = {"term": np.array(fit.names, object)} | parameter_columns(fit)
     portable = {name: _portable(values) for name, values in columns.items()}
-    return nw.from_dict(portable, backend=importlib.import_module(library)).to_native()
+    frame = nw.from_dict(portable, backend=importlib.import_module(library)).to_native()
+    rows = dict(fit.description.axes).get(0) if fit.description.is_rolling else None
+    if library == "pandas" and rows is not None:
+        frame.index = rows.index.repeat(math.prod(fit.description.targets))
+    return frame
 
 
 def _problem_columns(fit: Statistics) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..libraries import Array, backend_of
-from ..numerics.arithmetic import diagonal
+from ..numerics.arithmetic import diagonal, unit_roundoff
 from ..numerics.powers_of_two import exponent_of, norm_of, power_of_two, times_power_of_two
 from ..numerics.trees import take
 from ..solution.records import unpack_factor
@@ -14,6 +14,8 @@ from ..terms.columns import to_raw_powers
 from ..terms.protocol import Terms
 from .distributions import t_quantile
 from .state import Description, Solved
+
+SANDWICH_MARGIN = 1024  # unit roundoffs; a variance within this of cancelling is taken to be 0
 
 
 def rank(terms: Terms, solved: Solved) -> Array:
@@ -56,12 +58,17 @@ def r2_adj(terms: Terms, solved: Solved) -> Array:
     return 1 - unexplained(solved) * free / positive(dof(terms, solved))
 
 
-def information(terms: Terms, solved: Solved, criterion: str) -> Array:
-    """The AIC or the BIC of a normal likelihood."""
-    xp, nobs = backend_of(solved.designs.nobs).xp, solved.designs.nobs
-    log_variance = 2 * xp.log(solved.targets.residual) - xp.log(nobs)
-    deviance = nobs * (log_variance + math.log(2 * math.pi) + 1) - solved.designs.log_weight
-    return deviance + rank(terms, solved) * (2.0 if criterion == "aic" else xp.log(nobs))
+def information(description: Description, solved: Solved, criterion: str) -> Array:
+    """The AIC or the BIC of a normal likelihood, whose variance is known if `sigma` was given."""
+    nobs, residual = solved.designs.nobs, solved.targets.residual
+    xp = backend_of(nobs).xp
+    if description.weighting == "sigma":
+        misfit = residual**2
+    else:
+        misfit = nobs * (2 * xp.log(residual) - xp.log(nobs) + 1)
+    deviance = misfit + nobs * math.log(2 * math.pi) - solved.designs.log_weight
+    penalty = 2.0 if criterion == "aic" else xp.log(nobs)
+    return deviance + rank(description.terms, solved) * penalty
 
 
 def condition(terms: Terms, solved: Solved) -> Array:
@@ -69,6 +76,8 @@ def condition(terms: Terms, solved: Solved) -> Array:
     designs = solved.designs
     backend = backend_of(designs.nobs)
     xp, identity = backend.xp, backend.xp.eye(terms.size, dtype=designs.nobs.dtype)
+    if terms.size == 1:
+        return xp.where(solved.answered, xp.ones_like(designs.nobs), xp.nan)
     regular = xp.all(solved.targets.status == 0, axis=2, keepdims=True)
     fitted = fitted_terms(terms, solved)[..., None] & regular[..., None, None]
     factor = unpack_factor(terms, designs.factor)
@@ -86,7 +95,9 @@ def condition(terms: Terms, solved: Solved) -> Array:
 
 
 def reference_dof(description: Description, solved: Solved) -> Array | None:
-    """For t tests and intervals; None where the normal distribution is used."""
+    """For tests and intervals; None where the variance is known."""
+    if solved.robust is not None and solved.robust.clusters is not None:
+        return positive(solved.robust.clusters - 1)
     return None if description.uses_normal else positive(dof(description.terms, solved))
 
 
@@ -142,9 +153,31 @@ def errors(description: Description, solved: Solved, whitened: Array, determined
     xp = backend_of(whitened).xp
     unit, lengths = directions(whitened)
     if solved.robust is not None:
-        lengths = lengths * xp.sqrt(xp.abs(xp.vecdot(unit @ solved.robust.meat, unit)))
+        variance = xp.abs(xp.vecdot(unit @ solved.robust.meat, unit))
+        determined = determined & (_variance_is_estimable(solved, unit, variance) | (lengths == 0))
+        lengths = lengths * xp.sqrt(variance)
     scale = unit_variance_scale(description, solved)[..., None]
     return xp.where(determined, lengths * scale, xp.nan)
+
+
+def _variance_is_estimable(solved: Solved, unit: Array, variance: Array) -> Array:
+    """Whether the residuals say anything about the variance along whitened `unit` vectors.
+
+    They do not if a row of leverage 1 has a part in it, or if its scores cancel by construction,
+    as they do for a regressor that is constant within each of just two clusters.
+    """
+    xp, robust, targets = backend_of(unit).xp, solved.robust, solved.targets
+    assert robust is not None
+    roundoff = SANDWICH_MARGIN * unit_roundoff(variance)
+    of_products = roundoff / 64 * xp.vecdot(xp.abs(unit) @ xp.abs(robust.meat), xp.abs(unit))
+    typical = 1 / solved.designs.nobs  # the residuals have been scaled to a norm of 1
+    of_residuals = xp.minimum((roundoff * targets.total / targets.residual) ** 2, 1e-8 * typical)
+    is_estimable = (variance > of_products + of_residuals[..., None]) | (targets.residual == 0)[
+        ..., None
+    ]
+    if robust.unit_leverage is not None:
+        is_estimable = is_estimable & (xp.vecdot(unit @ robust.unit_leverage, unit) < roundoff)
+    return is_estimable
 
 
 def parameter_vectors(terms: Terms, solved: Solved) -> tuple[Array, Array]:

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.axes import axes_of, placed, require_same_axes
 from ..inputs.convert import is_native, native, numbers_of
-from ..inputs.frames import require_same_index
-from ..inputs.labels import grouping_of, positions_of
-from ..inputs.prepare import features_of, whole_array
+from ..inputs.features import features_of
+from ..inputs.kinds import joined_kinds, sigma_kinds, unit_of
+from ..inputs.labels import grouping_of, null_rule, positions_of
+from ..inputs.objects import is_cftime
+from ..inputs.prepare import argument_of
 from ..inputs.shapes import split_x, weight_layout
-from ..libraries import Array, backend_of, viewed
-from ..libraries.origin import common_card
+from ..libraries import NUMPY, Array, backend_of, viewed
+from ..libraries.origin import common_card, is_tensor
 from ..numerics.double_double import Number, rounded
 from ..numerics.indexing import slices
 from ..sources.batch import CHUNK_VALUES
@@ -26,7 +29,9 @@ SCALARS = (numbers.Number, str, datetime.date, datetime.timedelta)
 
 
 def _is_scalar(value: Any) -> bool:
-    return getattr(value, "shape", None) == () or isinstance(value, SCALARS)
+    value = getattr(value, "magnitude", value) if unit_of(value) else value
+    is_array = getattr(value, "shape", None) == ()
+    return is_array or isinstance(value, SCALARS) or is_cftime(type(value))
 
 
 class NewRows:
@@ -37,9 +42,9 @@ class NewRows:
         self.backend = backend_of(solved.designs.nobs)
         self.is_scalar = _is_scalar(X) and description.terms.features == 1
         if self.is_scalar:
-            X = X[None] if hasattr(X, "shape") else [X]
-        features = features_of(X).named(
-            description.feature_names, description.terms.features, "the fit"
+            X = X[None] if backend_of(X) is not NUMPY or is_tensor(X) else [X]
+        features = features_of(X).matched(
+            description.feature_names, description.kinds.features, "the fit"
         )
         own_batch, self.rows, _ = split_x(features.shape)
         if own_batch not in ((), batch) or (own_batch and groups is not None):
@@ -49,7 +54,11 @@ class NewRows:
             )
         self.parts, self.origin = features.parts, features.origin
         self.card = common_card({"the fit": solved.designs.nobs, "X": self.parts[0]})
-        self.row_labels = features.row_labels
+        first = len(batch) - len(own_batch) if groups is None else 0
+        self.axes = dict(enumerate(features.axes[: len(own_batch) + 1], first))
+        known = {place: axis for place, axis in description.axes if place < len(own_batch)}
+        require_same_axes({"the fit": known, "X": self.axes})
+        row_labels = {"X": dict(enumerate(features.axes[len(own_batch) :][:1]))}
         self.groups: np.ndarray | None = None
         if groups is not None:
             if description.groups is None:
@@ -58,10 +67,10 @@ class NewRows:
         if description.groups is not None and groups is not None and self.rows:
             groups = [groups] * self.rows if _is_scalar(groups) else groups
             wanted = grouping_of(
-                groups, "groups", self.rows, {"X": features.row_labels}, None, self.card
+                groups, "groups", self.rows, row_labels, null_rule("groups", None), self.card
             )
-            known = positions_of(wanted.labels, description.groups)
-            self.groups = known[wanted.codes(self.rows)]
+            positions = positions_of(wanted.labels, description.groups)
+            self.groups = positions[wanted.codes(self.rows)]
 
     def evaluate(self, function: Evaluate) -> Array:
         """(batch, rows, targets)"""
@@ -126,8 +135,11 @@ class NewRows:
                 f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so an "
                 f"observation interval takes the new points' {needed or 'weights'}=, and only that."
             )
-        (row_weights, _, row_labels), targets = whole_array(value, name), self.description.targets
-        require_same_index({"X": self.row_labels, name: row_labels})
+        (row_weights, _, kinds), targets = argument_of(value, name), self.description.targets
+        kinds = kinds if sigma is None else sigma_kinds(self.description.kinds.targets, kinds)
+        joined_kinds(self.description.kinds.weights, kinds, name, "the fit")
+        own_axes = placed(name, axes_of(value), row_weights.shape, len(self.batch))
+        require_same_axes({"X": self.axes, name: own_axes})
         common_card({name: viewed(row_weights)}, self.card, "the fit")
         layout = weight_layout(name, row_weights.shape, self.batch, self.rows, targets)
         sizes = (math.prod(self.batch), self.rows, math.prod(targets))

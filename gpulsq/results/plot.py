@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.features import Features
 from ..solution.records import Status
 from .plotted_rows import PlottedRows, Points, thinned
 from .problems import as_numpy, keys_of, require_values
@@ -106,7 +107,8 @@ def _curve(
     one: Statistics, x: np.ndarray, level: float, kinds: list[str]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     grid = np.linspace(x.min(), x.max(), CURVE_POINTS) if x.size else x
-    return grid, one.predict(grid), {kind: one.interval(grid, level, kind) for kind in kinds}
+    rows = Features((grid[None, :, None],), grid.shape, None, one.description.kinds.features)
+    return grid, one.predict(rows), {kind: one.interval(rows, level, kind) for kind in kinds}
 
 
 def _plot_windows(fit: Statistics, rows: PlottedRows, level: float, problems: Any) -> Any:

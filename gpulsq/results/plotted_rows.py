@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.convert import dtype_of, numbers_of
-from ..inputs.labels import grouping_of, positions_of
-from ..inputs.prepare import Features, inputs_of
+from ..inputs.axes import require_same_axes
+from ..inputs.convert import numbers_of
+from ..inputs.features import Features, features_of
+from ..inputs.kinds import TIME, joined_kinds
+from ..inputs.labels import grouping_of, null_rule, positions_of
+from ..inputs.prepare import inputs_of
 from ..libraries import NUMPY, backend_of, to_host
 from ..numerics.double_double import rounded
 from .state import Description
@@ -34,15 +37,19 @@ class PlottedRows:
         sigma: Any,
         groups: Any,
     ) -> None:
-        inputs = inputs_of(X, y, weights, sigma, "drop")
-        features = inputs.features.named(
-            description.feature_names, description.terms.features, "the fit"
+        features = features_of(X).matched(
+            description.feature_names, description.kinds.features, "the fit"
         )
-        self.data = inputs.data._replace(x=features.parts)
+        inputs = inputs_of(features, y, weights, sigma, "drop")
+        joined_kinds(description.kinds.targets, inputs.kinds.targets, "y", "the fit")
+        if not features.kinds:
+            raise ValueError("X has no columns, so there is nothing to plot y against.")
+        self.kinds = features.kinds
+        self.data = inputs.data
         _, self.rows, self.width = self.data.y.shape
-        self.is_dated = dtype_of(features.parts[0]).kind == "M"
+        self.is_dated = features.kinds[:1] == (TIME,)
         grouped = description.groups is not None
-        self.is_rolling = not (grouped or inputs.batch) and description.batch == (self.rows,)
+        self.is_rolling = description.is_rolling and description.batch == (self.rows,)
         batch = shape[: len(shape) - len(description.targets)]
         expected = () if grouped or self.is_rolling else batch
         if (inputs.batch, inputs.targets) != (expected, description.targets):
@@ -51,13 +58,16 @@ class PlottedRows:
                 f"X and y must be laid out as they were for the fit, with y of shape ({wanted}); "
                 f"y has shape {(*inputs.batch, self.rows, *inputs.targets)}."
             )
+        require_same_axes({"the fit": dict(description.axes)} | inputs.axes)
         if groups is None and grouped:
             raise ValueError("To plot a grouped fit, pass the label of each row as groups=.")
         if groups is not None and not (grouped or self.is_rolling):
             raise ValueError("groups= is only for the result of fit_groups or fit_rolling.")
         self.groups, self.codes = description.groups, None
         if groups is not None:
-            self.grouping = grouping_of(groups, "groups", self.rows, inputs.row_labels, "drop")
+            self.grouping = grouping_of(
+                groups, "groups", self.rows, inputs.row_labels, null_rule("groups", "drop")
+            )
             self.codes = self.grouping.codes(self.rows)
             if self.groups is not None:
                 known = positions_of(self.grouping.labels, self.groups)
@@ -80,7 +90,7 @@ class PlottedRows:
             if data.weights is not None:
                 weights = floats(_host(data.weights)[:, rows])
                 root = 1 / weights if data.is_sigma else np.sqrt(weights)
-            fitted = one.predict(Features(parts, (len(y), self.data.features), None))
+            fitted = one.predict(Features(parts, (len(y), self.data.features), None, self.kinds))
             points = Points(floats(parts[0]), y, fitted, (y - fitted) * root)
         usable = np.isfinite(points.x) & np.isfinite(y) & (root > 0)
         return Points(*(values[usable] for values in points))

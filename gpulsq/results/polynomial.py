@@ -17,7 +17,7 @@ from .state import Description, Solved, in_float64
 def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ...]) -> Any:
     """One polynomial, or an object array of them with the shape of the problems."""
     terms = description.terms
-    if terms.features != 1 or not isinstance(terms, Polynomial):
+    if terms.size > 1 and (terms.features != 1 or not isinstance(terms, Polynomial)):
         raise ValueError(
             f"to_polynomial needs a fit with one feature, and this has {terms.features}. "
             "Use predict to evaluate it."
@@ -25,6 +25,9 @@ def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ..
     if any_traced(solved):
         raise TypeError("to_polynomial cannot be traced by JAX. Use predict, or return the Fit.")
     designs, targets, _, degree = tree_map(in_float64, solved)
+    if terms.size == 1:
+        means = map(np.polynomial.Polynomial, targets.params.ravel())
+        return np.fromiter(means, object).reshape(shape)[()]
     shift, exponent = np.nan_to_num(designs.shift[:, :, 0]), designs.exponent[:, :, 0]
     coefficients = targets.internal.copy()
     if terms.is_shifted and not terms.intercept:

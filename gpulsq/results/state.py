@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..covariance.protocol import Robust
+from ..inputs.axes import KeptAxes
+from ..inputs.kinds import Kinds
 from ..inputs.labels import Labels
 from ..libraries import Array, backend_of, to_host
 from ..libraries.origin import Origin
@@ -26,14 +28,17 @@ class Description(NamedTuple):
     cov: str  # "classical", "HC0" to "HC3", "HAC(lags)" or "cluster"
     weighting: str | None  # "weights", "sigma" or None
     penalised: bool
+    kinds: Kinds
+    axes: KeptAxes = ()  # the labels of the batch and the targets, or of a rolling fit's rows
     origin: Origin = Origin()
     groups: Labels | None = None
     selects_degree: bool = False
+    is_rolling: bool = False
 
     @property
     def uses_normal(self) -> bool:
         """Whether tests and intervals use the normal distribution, and not Student's t."""
-        return self.cov != "classical" or self.weighting == "sigma"
+        return self.cov == "classical" and self.weighting == "sigma"
 
 
 class State(NamedTuple):

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..inputs.options import METHODS, require_choice
 from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
+from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin
 from ..numerics.trees import put_all, tree_map
 from ..solution.records import Solution
@@ -119,11 +119,11 @@ class Statistics(Stored):
 
     @cached_property
     def aic(self) -> Array:
-        return self._of_model(lambda terms, solved: inference.information(terms, solved, "aic"))
+        return self._compute(lambda solved: inference.information(self.description, solved, "aic"))
 
     @cached_property
     def bic(self) -> Array:
-        return self._of_model(lambda terms, solved: inference.information(terms, solved, "bic"))
+        return self._compute(lambda solved: inference.information(self.description, solved, "bic"))
 
     @cached_property
     def cond(self) -> Array:
@@ -191,11 +191,7 @@ class Statistics(Stored):
             f = self._in_blocks(
                 lambda part: inference.f_statistic(description, part, matrix, values)
             )
-            freedom = inference.positive(inference.dof(description.terms, solved))
-            if solved.robust is not None and solved.robust.clusters is not None:
-                freedom = inference.positive(solved.robust.clusters - 1)
-            known = description.weighting == "sigma" and solved.robust is None
-            tail = f_tail(f, len(matrix), None if known else freedom)
+            tail = f_tail(f, len(matrix), inference.reference_dof(description, solved))
             return FTest(self._export(f), self._export(tail))
 
     # New rows.
@@ -255,6 +251,7 @@ class Statistics(Stored):
             batch=(),
             targets=(),
             groups=None,
+            axes=(),
             origin=Origin(),
             single_precision=False,
         )

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..libraries import Array, Backend, backend_of, imported, to_host
+from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin, origin_of
 from ..numerics.indexing import slices
 from ..numerics.trees import tree_map

@@ -25,6 +25,9 @@ OTHER_TOLERANCE = 1e-8
 LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
 
 
+# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
+LEVERAGE_MARGIN = 128
+
 CLEAR_MARGIN = 1e6  # how many times its error bound a quantity must be to count as surely not 0
 MAX_SHIFT_LOSS = 1e3  # a worse shift than this inflates the squares enough to cost the rss digits
 MIN_WEIGHT_SUM = 1e-6  # with less, products can underflow to 0 for a target that is not constant
@@ -35,9 +38,14 @@ def sum_error(length: Any) -> Any:
     return PLAIN_ERROR + 1.2e-17 * length
 
 
-def has_enough_rows(usable: Any, present: Any, min_rows: Any, allow_wide: Any) -> Any:
-    """With `allow_wide`, a problem that has lost no row is solved however few it has."""
-    enough = usable >= min_rows
+def has_enough_rows(
+    usable: Any, present: Any, min_rows: Any, zero_terms: Any, first: int, allow_wide: bool
+) -> Any:
+    """Terms that are 0 in every row need no row, but one row at the origin is still no line.
+
+    With `allow_wide`, a problem that has lost no row is solved however few it has.
+    """
+    enough = (usable >= min_rows) | ((usable + zero_terms >= min_rows) & (usable > 1.0 - first))
     if allow_wide:
         enough = enough | ((usable == present) & (usable > 0.0))
     return enough

@@ -22,6 +22,7 @@ class ScaledAnswer(NamedTuple):
     rss: Array
     tss: Array
     has_constant: Array
+    norms: Array  # (designs, terms)
     finite: Array  # (designs, targets)
     status: Array  # (designs, targets), for problems that are finite and have enough rows
     dependent: Array | None = None
@@ -50,7 +51,9 @@ def in_user_units(
     params = xp.concat([constant, rounded(raw)[..., 1:]], axis=-1)
 
     usable, present = row_counts[:, USABLE], row_counts[:, PRESENT]
-    enough = has_enough_rows(usable, present, task.min_rows, task.allow_wide)[:, None]
+    zero_terms = _zero_terms(task, scaling, answer.norms)
+    rules = task.min_rows, zero_terms, terms.first, task.allow_wide
+    enough = has_enough_rows(usable, present, *rules)[:, None]
     solved = enough & answer.finite
     if backend.name == "jax" or xp.any(~solved):  # a trace cannot branch on it
         failure = xp.where(
@@ -79,3 +82,13 @@ def in_user_units(
         status=status,
     )
     return Solution(designs, targets)
+
+
+def _zero_terms(task: Task, scaling: Scaling, norms: Array) -> Array:
+    """Those that lower `min_rows`. A constant column is 0 only once it is shifted."""
+    if not task.discounts_zero_terms:
+        return 0.0
+    backend = backend_of(norms)
+    xp = backend.xp
+    has_unshifted_factor = task.terms.exponents(xp.astype(scaling.shift == 0, xp.int32)) > 0
+    return xp.sum(backend.cast(has_unshifted_factor & (norms == 0)), axis=-1)

@@ -23,10 +23,8 @@ def solve_rows(
         if engine.report_progress is not None and not source.is_streamed(engine):
             engine.report_progress(math.prod(source.data.y.shape))
         return outcome
-    solutions, methods = zip(
-        *(solve_rows(task, engine, chunk, refuse_invalid) for chunk in chunks), strict=True
-    )
+    outcomes = (solve_rows(task.for_chunk(c.data), engine, c, refuse_invalid) for c in chunks)
+    solutions, methods, need_no_warning = zip(*outcomes, strict=True)
     share_design = source.data.y.shape[0] == 1 and not source.separate
-    return Outcome(
-        join_targets(task.terms, solutions) if share_design else concat(solutions), max(methods)
-    )
+    solution = join_targets(task.terms, solutions) if share_design else concat(solutions)
+    return Outcome(solution, max(methods), all(need_no_warning))

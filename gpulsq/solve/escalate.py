@@ -9,7 +9,7 @@ import numpy as np
 
 from ..inputs.options import METHODS
 from ..kernels.engine import Engine
-from ..libraries import Array, any_traced, backend_of, to_host
+from ..libraries import Array, any_traced, backend_of, download, to_host
 from ..solution.merge import merge_solutions
 from ..solution.records import Status
 from ..solution.task import Task
@@ -39,6 +39,7 @@ class Stage(ABC):
 class Outcome(NamedTuple):
     answer: Any
     method: Any  # the index in METHODS of the most accurate stage that ran
+    needs_no_warning: bool = False  # known to have some answer, and no rank deficiency
 
 
 def escalate(
@@ -64,8 +65,11 @@ def escalate(
             if designs is None
             else merge_solutions(task.terms, answer, designs, targets, newer)
         )
-        if (unsettled := _unsettled(status, refuse_invalid)) is None or stage.is_final:
-            break
+        unsettled, has_answer = _unsettled(status, refuse_invalid)
+        if unsettled is None or stage.is_final:
+            # Under "auto", Cholesky accepts only designs of full rank.
+            is_checked_cholesky = task.method == "auto" and METHODS[method] == "cholesky"
+            return Outcome(answer, np.int8(method), has_answer and is_checked_cholesky)
         own_designs, own_targets = (np.flatnonzero(unsettled.any(axis=axis)) for axis in (1, 0))
         if stage.repeats and len(own_designs) < 0.9 * source.count:
             waiting.insert(0, stage)
@@ -79,17 +83,20 @@ def escalate(
     return Outcome(answer, np.int8(method))
 
 
-def _unsettled(status: Array, refuse_invalid: Callable[[], None]) -> np.ndarray | None:
-    """Which problems have no answer yet, or None if all do."""
-    is_many = math.prod(status.shape) > STATUS_DOWNLOAD
-    if is_many and int(backend_of(status).xp.max(status)) < Status.NOT_FINITE:
-        return None
+def _unsettled(status: Array, refuse_invalid: Callable[[], None]) -> tuple[np.ndarray | None, bool]:
+    """Which problems have no answer yet, or None if all do; and whether any is OK."""
+    if math.prod(status.shape) > STATUS_DOWNLOAD:
+        xp = backend_of(status).xp
+        best, worst = download([xp.min(status), xp.max(status)])
+        if worst < Status.NOT_FINITE:
+            return None, bool(best == Status.OK)
     status = to_host(status)
-    if not np.count_nonzero(status) or int(status.max()) < Status.NOT_FINITE:
-        return None
+    not_ok = np.count_nonzero(status)
+    if not not_ok or int(status.max()) < Status.NOT_FINITE:
+        return None, not_ok < status.size
     if (status == Status.NOT_FINITE).any():
         refuse_invalid()
-    return status >= Status.NOT_FINITE  # valid data can overflow too, until it is scaled
+    return status >= Status.NOT_FINITE, False  # valid data can overflow too, until it is scaled
 
 
 def _under_tracing(
@@ -98,8 +105,9 @@ def _under_tracing(
     """A trace can neither pick problems out nor raise, so if any is unsettled all are redone."""
     if not later:
         return outcome
-    return engine.backend.choose(
+    answer, method = engine.backend.choose(
         (outcome.answer.status >= Status.NOT_FINITE).any(),
-        lambda: escalate(later, task, engine, source, refuse_invalid=lambda: None),
-        lambda: outcome,
+        lambda: escalate(later, task, engine, source, refuse_invalid=lambda: None)[:2],
+        lambda: outcome[:2],
     )
+    return Outcome(answer, method)

@@ -99,6 +99,7 @@ class RankFinder:
             raw=raw[:, :targets, :],
             factor=factor,
             status=xp.astype(is_deficient, xp.int8) + xp.zeros(rss.shape, dtype=xp.int8),
+            norms=norms,
             dependent=dependent,
             unit_error=norm_of((rounded(raw)[:, targets:, :] * reciprocal).mT),
             **totals._replace(rss=rss)._asdict(),

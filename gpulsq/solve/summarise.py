@@ -44,9 +44,8 @@ class SumChunk(Stage):
                 finite = is_finite(
                     xp.sum(diagonal(gram.high), axis=-1) + xp.sum(squares.high, axis=-1)
                 )
-                return CheckedSummary(
-                    summary, xp.astype(~finite, xp.int8)[:, None] * Status.NOT_FINITE.value
-                )
+                status = xp.astype(~finite, xp.int8)[:, None] * Status.NOT_FINITE.value
+                return CheckedSummary(summary._replace(sets=None), status)
             status = solve_nearby(solve_cholesky, task, engine, summary).status
             worst = xp.max(status, axis=-1, keepdims=True)
             is_harmless = (worst == REDO) & (row_counts[:, USABLE, None] == 0)
@@ -67,7 +66,12 @@ def summarise_rows(
     # Without a ridge, a chunk with as many rows as terms is an exact fit and skips the test of its
     # rss. As part of a larger problem it must not, so it gets a ridge of 0.
     alone = task._replace(
-        ridge=0.0, min_rows=0, allow_wide=False, last_digits_rows=0, noise_floor=None
+        ridge=0.0,
+        min_rows=0,
+        allow_wide=False,
+        discounts_zero_terms=False,
+        last_digits_rows=0,
+        noise_floor=None,
     )
-    checked, method = escalate(stages, alone, engine, source.placed(engine), refuse_invalid)
+    checked, method, _ = escalate(stages, alone, engine, source.placed(engine), refuse_invalid)
     return Outcome(checked.summary, method)

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import dynamic_slice_in_dim
 
 from ..kernels.engine import Engine
@@ -69,6 +70,9 @@ class TracedQR(Stage):
         scaling = fitted_to_terms(task.terms, column_stats(rows).scaling)
         factor = _by_gram_schmidt if _shard_count(rows) > 1 else _by_householder
         matrix, targets = design_matrix(task.terms, rows, scaling, extended=False)
+        if task.noise_floor is not None:
+            count = rows.y.shape[0]
+            task = task.for_sets(np.arange(count) // (count // task.noise_floor.batch))
         designs, answers = solve_qr_summary(
             task, scaling, factor(matrix, targets, rows.row_counts())
         )
@@ -146,6 +150,7 @@ def _refined(task: Task, rows: Rows, scaling: Scaling, sums: Sums) -> Solution:
         rss=rss,
         tss=total_squares(sums, factored.has_constant),
         has_constant=factored.has_constant,
+        norms=factored.norms,
         finite=jnp.isfinite(jnp.trace(sums.gram, axis1=1, axis2=2)[:, None] + sums.squares),
         status=jnp.where(accepted, 0, REDO).astype(jnp.int8),
     )

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..inputs.convert import numbers_of
 from ..inputs.layout import as_array
 from ..kernels.engine import Engine
-from ..libraries import Backend
+from ..libraries import NUMPY, Backend, put
+from ..numerics.double_double import rounded
 from ..numerics.indexing import Positions, slices
 from ..summary.rows import Rows, rows_of
 from .rows import RowSource
@@ -24,6 +26,20 @@ class Batch(RowSource):
         return rows_of(
             self.data.cut(*map(_as_slice, (self.chosen, offsets, self.targets))), backend
         )
+
+    def uses_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Whether any problem has each of these rows complete and of nonzero weight."""
+        data = self._gathered(self.sets[:, None], rows[None, :])
+
+        def values(part: Any) -> np.ndarray:
+            return rounded(numbers_of(put(NUMPY, part), NUMPY))
+
+        used = ~np.isnan(values(data.y))
+        for part in data.x:
+            used &= ~np.isnan(values(part)).any(axis=2, keepdims=True)
+        if data.weights is not None:
+            used &= values(data.weights) > 0
+        return used.any(axis=(0, 2))
 
     def bundles(self, per_bundle: Callable[[int], int]) -> Iterator[tuple[Positions, Self]]:
         for cut in slices(self.count, per_bundle(self.longest)):

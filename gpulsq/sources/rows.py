@@ -159,9 +159,11 @@ class RowSource(Layout, ABC):
             scaling = fitted_to_terms(terms, stats.scaling)
             sums = self.sums(engine, terms, scaling, extended=True)
             if backend.xp.all(shifted_well(terms, sums, share=0.5)):
-                return function(Summary(scaling, sums))
+                return function(Summary(scaling, sums, self.sets))
         scaling = self.scaling(backend, terms)
-        return function(Summary(scaling, self.sums(engine, terms, scaling, extended=True)))
+        return function(
+            Summary(scaling, self.sums(engine, terms, scaling, extended=True), self.sets)
+        )
 
     def _gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""

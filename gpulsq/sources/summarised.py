@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Self
 
+import numpy as np
+
 from ..kernels.engine import Engine
 from ..numerics.indexing import Positions, slices
 from ..numerics.trees import Tree, concat, copied, take
@@ -16,16 +18,21 @@ class Summarised:
         self.summary = summary
         self.count, self.width = summary.scaling.y_shift.shape
 
+    @classmethod
+    def of(cls, summary: Summary, designs_per_set: int) -> Self:
+        sets = np.arange(summary.scaling.y_shift.shape[0]) // designs_per_set
+        return cls(summary._replace(sets=sets))
+
     def select(self, designs: Positions) -> Self:
         return type(self)(take(self.summary, designs))
 
     def select_targets(self, targets: Positions) -> Self:
-        scaling, sums = self.summary
+        scaling, sums, sets = self.summary
         assert scaling.spread is not None
         spread = scaling.spread._replace(y=take(scaling.spread.y, targets, 1))
         scaling = scaling._replace(y_shift=take(scaling.y_shift, targets, 1), spread=spread)
         cross, squares = take(sums.cross, targets, 2), take(sums.squares, targets, 1)
-        return type(self)(Summary(scaling, sums._replace(cross=cross, squares=squares)))
+        return type(self)(Summary(scaling, sums._replace(cross=cross, squares=squares), sets))
 
     def map_summaries(
         self, function: Callable[[Summary], Tree], engine: Engine, terms: Terms, extended: bool

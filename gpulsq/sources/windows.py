@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ..inputs.segments import Segments
 from ..kernels.engine import Engine
 from ..libraries import Backend, backend_of, to_host
+from ..libraries.lazy import cached_property
 from ..numerics.indexing import Positions, ragged_range
 from ..numerics.trees import Tree, assign, copied, in_order, take
 from ..solution.task import Task

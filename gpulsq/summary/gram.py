@@ -30,6 +30,7 @@ class Sums(NamedTuple):
 class Summary(NamedTuple):
     scaling: Scaling
     sums: Sums
+    sets: np.ndarray | None = None  # the entry of the batch that each design comes from
 
 
 def sums_of(terms: Terms, rows: Rows, scaling: Scaling, extended: bool) -> Sums:

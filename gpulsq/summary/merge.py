@@ -17,7 +17,7 @@ from .gram import Summary, Sums
 
 def mergeable(terms: Terms, summary: Summary) -> Summary:
     """Plain, unscaled sums as scaled double-double ones, the form that `merge` takes."""
-    scaling, (gram, cross, squares, row_counts) = summary
+    scaling, (gram, cross, squares, row_counts), _ = summary
     xp = backend_of(gram).xp
     weight_sum = xp.where(gram[:, :1, 0] > 0, gram[:, :1, 0], 1.0)
     spread = Spread(
@@ -39,7 +39,7 @@ def merge(terms: Terms, a: Summary, b: Summary) -> Summary:
 
 def one_target_each(summary: Summary) -> Summary:
     """The same problems with a design of its own for every target."""
-    (shift, y_shift, spread), (gram, cross, squares, row_counts) = summary
+    (shift, y_shift, spread), (gram, cross, squares, row_counts), _ = summary
     assert spread is not None
     (shift, x_spread, root, gram, row_counts), (y_shift, y_spread, cross, squares) = (
         design_for_each_target(

@@ -15,7 +15,9 @@ def term_columns(terms: Terms, features: ShiftedFeatures) -> Array:
 
 
 def constant_column(others: Number, root: Number | None) -> Number:
-    return backend_for(others).xp.ones_like(rounded(others)[..., :1]) if root is None else root
+    if root is not None:
+        return root
+    return backend_for(others).xp.ones((*others.shape[:-1], 1), dtype=rounded(others).dtype)
 
 
 def to_raw_powers(terms: Terms, shift: Array, exponents: Array | None, extended: bool) -> Number:

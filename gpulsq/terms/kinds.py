@@ -3,18 +3,19 @@
 from collections.abc import Callable
 
 from ..inputs.options import Options
+from .constant import constant_for
 from .polynomial import polynomial_for
 from .protocol import Terms
 
-MAX_TERMS = 4096
+MAX_TERMS = 4096  # beside the intercept
 
 # Each returns its terms, or None if the options do not ask for them. The first to answer is used.
-KINDS: list[Callable[[Options, int], Terms | None]] = [polynomial_for]
+KINDS: list[Callable[[Options, int], Terms | None]] = [constant_for, polynomial_for]
 
 
 def terms_for(options: Options, features: int) -> Terms:
     terms = next(filter(None, (kind(options, features) for kind in KINDS)))
-    if (count := terms.size - terms.first) > MAX_TERMS:
+    if (count := terms.size - 1) > MAX_TERMS:
         fixes = (
             "Use fewer features or a lower degree" + ", or no interactions" * options.interactions
         )

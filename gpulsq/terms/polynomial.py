@@ -5,13 +5,14 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..inputs.options import Options
 from ..libraries import Array, backend_of
+from ..libraries.lazy import cached_property
 from ..numerics.double_double import Number, backend_for, rounded
 from ..numerics.trees import concat, take
 from .protocol import Terms, TermTables

@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -15,12 +15,16 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from ...inputs.arrays import array_of
+from ...inputs.arrays import values_of
+from ...inputs.axes import KeptAxes, agreed_axes, axes_of, problem_axes
 from ...inputs.data import EVERYTHING
+from ...inputs.features import column_names
 from ...inputs.frames import frame_of
-from ...inputs.labels import grouping_of
+from ...inputs.kinds import Values
+from ...inputs.labels import grouping_of, null_rule
 from ...inputs.options import LABELS
 from ...inputs.shapes import Shape, split_x, targets_of, weight_layout
+from ...libraries.lazy import cached_property
 
 UNKNOWN: Any = math.nan  # one object, so that shapes which hold it compare equal
 # Dask's only optimisation of these graphs takes time that grows with the square of the chunks.
@@ -50,12 +54,15 @@ class Grid(NamedTuple):
     targets: Shape
     cells: list[Cell]  # the targets vary fastest
     is_measured: bool  # if not, chunks of unknown length were paired in order
+    axes: KeptAxes
+    feature_names: tuple[str, ...] | None  # where the chunks of X do not have them
 
 
 class Argument:
     """An array or a frame as a grid of blocks. In-memory data is a single block."""
 
     def __init__(self, name: str, value: Any) -> None:
+        self.axes = axes_of(value)
         if (xarray := sys.modules.get("xarray")) and isinstance(value, xarray.DataArray):
             value = value.data
         self.is_lazy = dask.is_dask_collection(value)
@@ -83,8 +90,11 @@ class Argument:
         else:
             frame = frame_of(value, name)
             self.is_frame = frame is not None
-            self.value = value if frame else array_of(value, name)
-            shape = (len(value),) if frame and frame.is_series else self.value.shape
+            self.value = value if frame else values_of(value, name)
+            if frame is None:
+                shape = self.value.array.shape
+            else:
+                shape = (len(value),) if frame.is_series else value.shape
             self.chunks = [[length] for length in shape]
         self._cuts: dict[tuple[Span, ...], Delayed] = {}
 
@@ -108,6 +118,10 @@ class Argument:
         return self._cuts[spans]
 
     def _cut(self, spans: tuple[Span, ...]) -> Delayed:
+        if not self.is_lazy:
+            lengths = zip(spans, self.shape, strict=True)
+            cuts = tuple(EVERYTHING if span == (0, n) else slice(*span) for span, n in lengths)
+            return dask.delayed(_sliced(cuts, self.is_frame, self.value), traverse=False)
         index, within = [], []
         for (start, stop), edges in zip(spans, self.edges, strict=True):
             index.append(at := int(np.searchsorted(edges, start, "right")) - 1)
@@ -115,8 +129,6 @@ class Argument:
             is_whole = (start, stop) == (first, last)
             within.append(EVERYTHING if is_whole else slice(start - first, stop - first))
         sliced = partial(_sliced, tuple(within), self.is_frame)
-        if not self.is_lazy:
-            return dask.delayed(sliced(self.value), traverse=False)
         block = self.blocks[tuple(index)]
         return block if all(cut is EVERYTHING for cut in within) else dask.delayed(sliced)(block)
 
@@ -148,18 +160,30 @@ def grid_of(given: dict[str, Any], measure: bool) -> Grid:
         name: (UNKNOWN, *argument.shape[1:]) if is_paired and argument.chunks else argument.shape
         for name, argument in arguments.items()
     }
-    batch, rows, features = split_x(shapes["X"])
+    batch, rows, _ = split_x(shapes["X"])
     targets = targets_of(shapes["X"], shapes["y"])
-    if 0 in (*batch, rows, features, *targets):
+    if 0 in (*batch, rows, *targets):
         raise ValueError(f"The input is empty: X has shape {shapes['X']} and y {shapes['y']}.")
+    labelled = {name: (arguments[name].axes, shape) for name, shape in shapes.items()}
+    if labels is not None:
+        labelled[LABELS] = axes_of(labels)[:1], (rows,)
+    kept_axes = problem_axes(agreed_axes(labelled, len(batch)), len(batch))
     if encode:
-        codes = grouping_of(labels, LABELS, rows, {}, None).codes(rows)
+        codes = grouping_of(labels, LABELS, rows, {}, null_rule(LABELS, "drop")).codes(rows)
+        codes = np.ma.masked_less(codes, 0)  # each chunk knows whether it uses those rows
         arguments[LABELS], shapes[LABELS] = Argument(LABELS, codes), (rows,)
     for argument in arguments.values():
         if is_paired and argument.chunks:
             argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
     axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
-    return Grid(batch, targets, _cells(arguments, axes, len(batch)), not is_paired)
+    return Grid(
+        batch=batch,
+        targets=targets,
+        cells=_cells(arguments, axes, len(batch)),
+        is_measured=not is_paired,
+        axes=kept_axes,
+        feature_names=column_names(given["X"], arguments["X"].axes),
+    )
 
 
 def _measure(arguments: list[Argument]) -> None:
@@ -212,6 +236,8 @@ def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> li
 
 
 def _sliced(index: tuple[slice, ...], is_frame: bool, value: Any) -> Any:
+    if isinstance(value, Values):
+        return Values(value.array[index], value.kind)
     if not is_frame:
         return value[index]
     import narwhals as nw

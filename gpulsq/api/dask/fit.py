@@ -13,6 +13,7 @@ from dask.task_spec import DataNode
 
 from ...inputs.arrays import InvalidValue
 from ...inputs.options import LABELS, Cluster, Options
+from ...inputs.prepare import response_of
 from ...inputs.shapes import RowMismatch, Shape
 from ...libraries import NUMPY
 from ...numerics.indexing import slices
@@ -47,7 +48,9 @@ def plan(
     given = {"weights": weights, "sigma": sigma}
     if isinstance(options.cov, Cluster):
         given[LABELS], options = options.cov.labels, replace(options, cov=Cluster(None))
-    given = {"X": X, "y": y} | {name: value for name, value in given.items() if value is not None}
+    given = {"X": X, "y": response_of(y)} | {
+        name: value for name, value in given.items() if value is not None
+    }
     return grid_of(given, measure), replace(options, progress=False)
 
 
@@ -99,7 +102,12 @@ def _joined_description(grid: Grid, answers: tuple[Answer, ...]) -> Description:
         names = tuple(name for own in descriptions for name in own.target_names or ())
     engine = "kernel" if any(own.engine == "kernel" for own in descriptions) else "array"
     return descriptions[0]._replace(
-        batch=grid.batch, targets=grid.targets, target_names=names, engine=engine
+        batch=grid.batch,
+        targets=grid.targets,
+        feature_names=descriptions[0].feature_names or grid.feature_names,
+        target_names=names,
+        axes=grid.axes,
+        engine=engine,
     )
 
 

@@ -1,7 +1,7 @@
 """The graph of a Dask fit. Tasks return small host arrays, and never warn."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ import dask
 from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
-from ...covariance.kinds import estimator_for
+from ...covariance.kinds import clusters_of, estimator_for
 from ...covariance.protocol import Share
 from ...covariance.second_pass import SecondPass
 from ...inputs.arrays import InvalidValue
 from ...inputs.faults import refuse_invalid
-from ...inputs.labels import grouping_of
+from ...inputs.kinds import Values
+from ...inputs.labels import OnlyNullLabels
 from ...inputs.options import LABELS, Cluster, Options
 from ...inputs.prepare import Inputs, inputs_of
 from ...libraries import NUMPY
@@ -25,7 +26,7 @@ from ...results.state import Description, State
 from ...sources.batch import Batch
 from ..batch import solve_batch
 from ..job import start_job, task_of
-from ..partial import Partial, merge_partials, solve_partial, summarise_chunk
+from ..partial import Partial, merge_partials, solve_partial, summarise_chunk, with_sample
 from .chunks import Cell, Chunk
 
 FAN_IN = 8
@@ -101,7 +102,8 @@ def _run(step: Step, options: Options, chunk: Chunk, *arguments: Any) -> Any:
     X, y, weights, sigma = map(values.get, ("X", "y", "weights", "sigma"))
     inputs = inputs_of(X, y, weights, sigma, options.missing, allow_empty=True)
     if LABELS in values:
-        options = replace(options, cov=Cluster(values[LABELS]))
+        labels = values[LABELS]
+        options = replace(options, cov=Cluster(labels.array if type(labels) is Values else labels))
     with _positions_in_whole(chunk):
         return step(options, inputs, *others)
 
@@ -120,13 +122,13 @@ def _positions_in_whole(chunk: Chunk) -> Iterator[None]:
 
 def _fit(options: Options, inputs: Inputs) -> Answer:
     _require_rows(inputs.data.y.shape[1])
-    description, state = solve_batch(options, inputs)
+    description, state, _ = solve_batch(options, inputs)
     return description, on_host(state)
 
 
 def _summarise(options: Options, inputs: Inputs) -> Partial | None:
     summary = summarise_chunk(options, inputs)
-    return summary and summary.on_host()
+    return summary and with_sample(summary.on_host(), inputs.data)
 
 
 def _solve(options: Options, total: Partial | None) -> Answer:
@@ -144,7 +146,10 @@ def _require_rows(rows: int) -> None:
 def _share(options: Options, inputs: Inputs, answer: Answer) -> Share | None:
     """What these rows add to the robust covariance, on the host; None for no rows."""
     data, solution = inputs.data, answer[1].solution
-    if not data.y.shape[1] or (estimator := estimator_for(options, inputs)) is None:
+    estimator = None
+    with suppress(OnlyNullLabels):  # then none of these rows is used
+        estimator = estimator_for(options, inputs) if data.y.shape[1] else None
+    if estimator is None:
         return None
     source = Batch(data, separate=solution.status.shape[1] < data.y.shape[2])
     with start_job(options, inputs, task_of(options, inputs), source.count) as job:
@@ -168,7 +173,8 @@ def _check(options: Options, inputs: Inputs) -> None:
     with inputs.origin.backend.context(inputs.origin.device):
         refuse_invalid(inputs, options.missing)
     if isinstance(options.cov, Cluster):
-        grouping_of(options.cov.labels, LABELS, inputs.data.y.shape[1], {}, None)
+        with suppress(OnlyNullLabels):
+            clusters_of(options.cov, inputs)
 
 
 def _fault_found(*arguments: Any) -> InvalidChunk | None:

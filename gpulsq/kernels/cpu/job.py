@@ -82,8 +82,10 @@ class TaskPart(NamedTuple):
     penalised: bool
     allow_wide: bool
     is_checked: bool
+    discounts_zero_terms: bool
     rounding: Address
     noise_floor: Address
+    whole_rows: float  # a design with fewer has lost some
     ridge: float
     min_rows: float
     error: float

@@ -220,7 +220,7 @@ def solve_and_store(job: Any, lanes: Any, memory: Any, _first: int, _count: int)
     task, usable, present = job.task, row_counts[USABLE], row_counts[PRESENT]
     rounding, noise = floats_at(task.rounding), floats_at(task.noise_floor)
     design = solve_design(
-        spec, sums, shift, rounding, noise, usable < present, task.ridge, task.error, work
+        spec, sums, shift, rounding, noise, usable < task.whole_rows, task.ridge, task.error, work
     )
     spare[0] = where(design.has_constant, usable * 0.0 + 1.0, 0.0)
     for lane in range(LANES):

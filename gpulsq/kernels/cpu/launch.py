@@ -184,6 +184,8 @@ class _Launch:
             penalised=task.ridge is not None,
             allow_wide=task.allow_wide,
             is_checked=task.is_checked,
+            discounts_zero_terms=task.discounts_zero_terms,
+            whole_rows=task.whole_rows,
             rounding=task.rounding,
             noise_floor=None if task.noise_floor is None else task.noise_floor.values,
             ridge=task.ridge,

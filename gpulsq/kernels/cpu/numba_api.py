@@ -3,16 +3,24 @@
 A new release of Numba may change any of this, so pyproject.toml has an upper bound on its version.
 """
 
+import hashlib
+import os
+import pickle
+import sys
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import cgutils, types
+from numba.core import caching, cgutils, serialize, types
+from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin, lower_cast
+from numba.core.sigutils import normalize_signature
 from numba.core.typeconv import Conversion
 from numba.extending import register_jitable
 
-from ..cache_key import digest
+from ..disk_cache import digest, read_checked, write_checked
 
 __all__ = [
     "Conversion",
@@ -31,16 +39,50 @@ _OPTIONS = {"error_model": "numpy", "no_rewrites": True, "_nrt": False}
 compiled = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
 
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would inherit the compiler's lock held.
+    _lock = global_compiler_lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
 def kernel(function: Any) -> Any:
     """For a function that Python calls."""
-    return numba.njit(_keyed(function), nogil=True, no_cfunc_wrapper=True, cache=True, **_OPTIONS)
+    dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    dispatcher._cache = _DiskCache(function)
+    return dispatcher
 
 
 def as_c_function(function: Any, signature: Any) -> Any:
-    return numba.cfunc(signature, cache=True, **_OPTIONS)(_keyed(function))
+    result = CFunc(function, normalize_signature(signature), locals={}, options=dict(_OPTIONS))
+    result._cache = _DiskCache(function)
+    result.compile()
+    return result
 
 
-def _keyed(function: Any) -> Any:
-    """Numba's cache watches only a function's own file, so its name carries the others."""
-    function.__qualname__ = f"{function.__name__}_{digest(Path(function.__code__.co_filename))}"
-    return function
+class _DiskCache(caching.NullCache):
+    """In Numba's own folders. Its cache would raise for one that is read-only, full or damaged, and
+    would watch only the function's own file."""
+
+    def __init__(self, function: Any) -> None:
+        source = function.__code__.co_filename
+        self._name, self._digest = function.__name__, digest(Path(source))
+        locators = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
+        locators = [caching.UserProvidedCacheLocator] if numba.config.CACHE_DIR else locators
+        self._folders = [Path(each(function, source).get_cache_path()) for each in locators]
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        content = next(filter(None, map(read_checked, self._paths(signature, context))), None)
+        return content and CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        content = serialize.dumps(result._reduce())
+        any(write_checked(path, content) for path in self._paths(signature, result.target_context))
+
+    def _paths(self, signature: Any, context: Any) -> list[Path]:
+        versions = numba.__version__, sys.implementation.cache_tag
+        key = repr((self._digest, versions, signature, context.codegen().magic_tuple()))
+        name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc"
+        return [folder / name for folder in self._folders]

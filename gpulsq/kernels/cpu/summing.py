@@ -27,6 +27,7 @@ def spec_in(job: Any) -> KernelSpec:
         allow_wide=task.allow_wide,
         is_checked=task.is_checked,
         has_noise_floor=task.noise_floor != 0,
+        discounts_zero_terms=task.discounts_zero_terms,
         parent=integers_at(spec.parent),
         feature=integers_at(spec.feature),
         linear=integers_at(spec.linear),

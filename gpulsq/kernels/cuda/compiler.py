@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from ..cache_key import digest
+from ..disk_cache import digest, read_checked, write_checked
 
 
 class Toolkit(NamedTuple):
@@ -111,15 +111,9 @@ def cubin(factory: Factory, specialisation: Specialisation, capability: Capabili
     """The kernel's machine code, from the disk cache if it is there. Needs no GPU."""
     path = cache_directory() / f"{_cache_key(factory, specialisation, capability)}.cubin"
     with _lock:
-        with contextlib.suppress(OSError):
-            stored = path.read_bytes()
-            # The driver trusts what it is given, so a damaged file must never reach it.
-            checksum, image = stored[:32], stored[32:]
-            if checksum == hashlib.sha256(image).digest():
-                return image
-        image = build(factory, specialisation, capability).cubin
-        with contextlib.suppress(OSError):  # an unwritable cache costs only time
-            _write_atomically(path, hashlib.sha256(image).digest() + image)
+        if (image := read_checked(path)) is None:
+            image = build(factory, specialisation, capability).cubin
+            write_checked(path, image)
         return image
 
 
@@ -187,11 +181,3 @@ def _environment() -> tuple[str, ...]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
     return (*versions, digest(*Path(__file__).parent.glob("*.py")))
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as directory:
-        draft = Path(directory, path.name)
-        draft.write_bytes(content)
-        draft.replace(path)

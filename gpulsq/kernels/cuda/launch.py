@@ -270,6 +270,7 @@ def _solve_options(task: Task, layout: Layout, rows: int, extended: bool) -> Sol
     return SolveOptions(
         rounding=Fixed(tuple(task.rounding.tolist())),
         noise=None if task.noise_floor is None else CUPY.from_host(task.noise_floor.values),
+        whole_rows=task.whole_rows,
         ridge=float(task.ridge or 0),
         min_rows=float(task.min_rows),
         error=EXTENDED_ERROR if extended else sum_error(min(rows, task.sum_length)),

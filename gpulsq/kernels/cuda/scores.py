@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from ...covariance.second_pass import LEVERAGE_MARGIN
 from ...numerics.packed import row_start
 from ...numerics.scalar import NAN
+from ...solution.accept import LEVERAGE_MARGIN
 from .reading import Unit
 from .trace import sqrt, where
 

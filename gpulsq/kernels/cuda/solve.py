@@ -27,6 +27,7 @@ class SolveOptions(NamedTuple):
 
     rounding: Any
     noise: Any
+    whole_rows: Any  # the noise floor applies to a design with fewer
     ridge: Any
     min_rows: Any
     error: Any
@@ -129,7 +130,7 @@ def _solve(
     target, row_counts = row_start(spec.size), row_start(spec.size + 1)
     usable, present, log_weight = (rounded(sums[row_counts + entry]) for entry in range(ROW_COUNTS))
     design = on_device(solve_design)(
-        spec, sums, shifts.x, options.rounding, options.noise, usable < present,
+        spec, sums, shifts.x, options.rounding, options.noise, usable < options.whole_rows,
         options.ridge, options.error, work,
     )  # fmt: skip
     status, residual, total = on_device(solve_target)(

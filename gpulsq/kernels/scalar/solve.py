@@ -32,6 +32,7 @@ class DesignVerdict(NamedTuple):
     gain: Any  # an upper bound
     kappa: Any
     has_constant: Any
+    zero_terms: Any  # how many are 0 in every row
     trace: Any  # of the Gram matrix: not finite if any term is not
 
 
@@ -50,7 +51,8 @@ def solve_design(
     size, first, weight_sum = spec.size, spec.first, sums[0]
     accepted = accumulator(in_range(weight_sum))
     has_constant = accumulator(in_range(weight_sum) if first == 0 else weight_sum < 0.0)
-    trace = accumulator(weight_sum)
+    one = weight_sum * 0.0 + 1.0  # of the sums' own type
+    trace, zero_terms = accumulator(weight_sum), accumulator(one - one)
     work[POWERS * size] = 1.0
     for term in range(1, size):
         squared_norm = sums[row_start(term) + term]
@@ -58,6 +60,8 @@ def solve_design(
         trace += squared_norm
         power = work[POWERS * size + spec.parent[term]] * shift[spec.feature[term]]
         work[POWERS * size + term] = -power
+        if spec.discounts_zero_terms:  # a constant column is 0 too once it is shifted
+            zero_terms += where((squared_norm == 0.0) & (power == 0.0), one, 0.0)
         if first:
             has_constant |= (sums[row_start(term)] == weight_sum) & (squared_norm == weight_sum)
     for feature in independent(0, spec.features):
@@ -86,7 +90,12 @@ def solve_design(
     find_raw_squares(spec, work)
     gain = bound_on_gain(spec, kappa, work)
     return DesignVerdict(
-        accepted=accepted, gain=gain, kappa=kappa, has_constant=has_constant, trace=trace
+        accepted=accepted,
+        gain=gain,
+        kappa=kappa,
+        has_constant=has_constant,
+        zero_terms=zero_terms,
+        trace=trace,
     )
 
 
@@ -145,7 +154,9 @@ def solve_target(
     )
     status = where(accepted, 0.0 * usable, REDO)
 
-    enough = has_enough_rows(usable, present, min_rows, spec.allow_wide)
+    enough = has_enough_rows(
+        usable, present, min_rows, design.zero_terms, spec.first, spec.allow_wide
+    )
     status = where(
         is_finite(design.trace + squares), where(enough, status, TOO_FEW_ROWS), NOT_FINITE
     )

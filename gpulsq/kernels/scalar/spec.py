@@ -34,6 +34,7 @@ class KernelSpec(NamedTuple):
     allow_wide: bool
     is_checked: bool
     has_noise_floor: bool
+    discounts_zero_terms: bool
     parent: Any
     feature: Any
     linear: Any
@@ -44,7 +45,14 @@ class KernelSpec(NamedTuple):
 
 def spec_of(task: Task) -> KernelSpec:
     has_ridge, has_noise = task.ridge is not None, task.noise_floor is not None
-    return spec_for_terms(task.terms, has_ridge, task.allow_wide, task.is_checked, has_noise)
+    return spec_for_terms(
+        task.terms,
+        has_ridge,
+        task.allow_wide,
+        task.is_checked,
+        has_noise,
+        task.discounts_zero_terms,
+    )
 
 
 @lru_cache(maxsize=64)
@@ -54,6 +62,7 @@ def spec_for_terms(
     allow_wide: bool = False,
     is_checked: bool = False,
     has_noise_floor: bool = False,
+    discounts_zero_terms: bool = False,
 ) -> KernelSpec:
     assert terms.tables is not None
     tables: dict[str, Any] = {
@@ -68,6 +77,7 @@ def spec_for_terms(
         allow_wide=allow_wide,
         is_checked=is_checked,
         has_noise_floor=has_noise_floor,
+        discounts_zero_terms=discounts_zero_terms,
         **tables,
     )
 

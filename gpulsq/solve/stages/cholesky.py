@@ -149,6 +149,7 @@ def solve_cholesky(task: Task, summary: Summary) -> Solution:
         rss=xp.where(saturated, 0.0, rss),
         tss=total_squares(sums, factored.has_constant),
         has_constant=factored.has_constant,
+        norms=factored.norms,
         finite=is_finite(xp.sum(diagonal(sums.gram), axis=-1)[:, None] + sums.squares),
         status=None,
     )
@@ -161,7 +162,7 @@ def _verdict(
     task: Task, summary: Summary, factored: Factored, answer: ScaledAnswer, saturated: Array
 ) -> Array:
     """Work out the quantities of solution/accept.py, and apply its rules."""
-    terms, (scaling, sums), xp = task.terms, summary, backend_of(saturated).xp
+    terms, (scaling, sums, _), xp = task.terms, summary, backend_of(saturated).xp
     accepted, weight_sum = factored.accepted[:, None], sums.gram[:, :1, 0]
     # The products matter only where the squares vanish, and are a pass over all the targets.
     products = xp.sum(xp.abs(sums.cross), axis=1) if xp.any(sums.squares == 0) else 0.0

@@ -37,7 +37,8 @@ class QR(Stage):
             )
             scaling = bundle.scaling(backend, terms)
             summaries = (qr_summary_of(terms, block, scaling) for block in blocks)
-            return solve_qr_summary(task, scaling, fold(merge_qr_summaries, summaries))
+            summary = fold(merge_qr_summaries, summaries)
+            return solve_qr_summary(task.for_sets(bundle.sets), scaling, summary)
 
         return by_bundles(of_bundle, task, engine, source)
 

@@ -50,16 +50,16 @@ class RankRevealing(Stage):
         def of_bundle(bundle: RowSource) -> Solution:
             scaling = bundle.scaling(backend, terms)
             sums = bundle.sums(engine._replace(kernels=None), terms, scaling, extended=False)
-            return solve_rank_revealing(task, Summary(scaling, sums))
+            return solve_rank_revealing(task, Summary(scaling, sums, bundle.sets))
 
         return by_bundles(of_bundle, task, engine, source)
 
 
 def solve_rank_revealing(task: Task, summary: Summary) -> Solution:
     """In the arithmetic of the sums, which must be scaled."""
-    terms, (scaling, sums) = task.terms, summary
+    terms, (scaling, sums, _) = task.terms, summary
     xp, extended = backend_of(scaling.shift).xp, isinstance(sums.gram, DoubleDouble)
-    finder = RankFinder(task, scaling, sums.row_counts, extended)
+    finder = RankFinder(task.for_sets(summary.sets), scaling, sums.row_counts, extended)
     penalty = finder.penalty
     system = sums.gram if penalty is None else sums.gram + dot(penalty.mT, penalty)
     norms = xp.sqrt(diagonal(rounded(system)))

@@ -54,7 +54,7 @@ class SmallProblem(Stage):
             for flags in (rows.usable, rows.present)
         )
         noise = [0.0] * spec.features
-        if task.noise_floor is not None and usable < present:
+        if task.noise_floor is not None and usable < task.whole_rows:
             noise = task.noise_floor.values.tolist()
 
         solve = _unrolled_solve(spec, owes_digits=usable <= task.last_digits_rows)

@@ -51,7 +51,9 @@ class WindowScan(Stage):
 
     def solve(self, task: Task, engine: Engine, source: Windows) -> Solution:
         terms, xp = task.terms, engine.backend.xp
-        share = max(1e-16 ** (1 / terms.degree), 1e-9)  # costs at most half of the 32 digits
+        share = max(
+            1e-16 ** (1 / max(terms.degree, 1)), 1e-9
+        )  # costs at most half of the 32 digits
 
         def solve_well_shifted(summary: Summary) -> Solution:
             designs, targets = solve_rank_revealing(task, summary)
