@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..inputs.layout import Layout
 from ..inputs.options import METHODS
 from ..kernels.engine import Engine
 from ..libraries import Array, any_traced, backend_of, download, to_host
@@ -65,7 +66,7 @@ def escalate(
             if designs is None
             else merge_solutions(task.terms, answer, designs, targets, newer)
         )
-        unsettled, has_answer = _unsettled(status, refuse_invalid)
+        unsettled, has_answer = _unsettled(status, source, refuse_invalid)
         if unsettled is None or stage.is_final:
             # Under "auto", Cholesky accepts only designs of full rank.
             is_checked_cholesky = task.method == "auto" and METHODS[method] == "cholesky"
@@ -83,13 +84,18 @@ def escalate(
     return Outcome(answer, np.int8(method))
 
 
-def _unsettled(status: Array, refuse_invalid: Callable[[], None]) -> tuple[np.ndarray | None, bool]:
+def _unsettled(
+    status: Array, source: Source, refuse_invalid: Callable[[], None]
+) -> tuple[np.ndarray | None, bool]:
     """Which problems have no answer yet, or None if all do; and whether any is OK."""
     if math.prod(status.shape) > STATUS_DOWNLOAD:
         xp = backend_of(status).xp
-        best, worst = download([xp.min(status), xp.max(status)])
+        if isinstance(source, Layout) and not source.is_weighted:  # then all are OK, as a rule
+            best = worst = int(xp.max(status))
+        else:
+            best, worst = map(int, download([xp.min(status), xp.max(status)]))
         if worst < Status.NOT_FINITE:
-            return None, bool(best == Status.OK)
+            return None, best == Status.OK
     status = to_host(status)
     not_ok = np.count_nonzero(status)
     if not not_ok or int(status.max()) < Status.NOT_FINITE:

@@ -17,9 +17,9 @@ from ...kernels.unrolled import unrolled
 from ...libraries import NUMPY
 from ...numerics.double_double import DoubleDouble, rounded
 from ...numerics.packed import lower_triangle, row_start
-from ...numerics.products import BLAS_SUM_LENGTH
+from ...numerics.products import BLAS_SUM_LENGTH, SUM_LENGTH
 from ...numerics.scalar import Function, where
-from ...solution.accept import sum_error
+from ...solution.accept import LAST_DIGITS_ROWS, sum_error
 from ...solution.records import REDO, Designs, Solution, Targets
 from ...solution.task import Task
 from ...sources.batch import Batch
@@ -58,7 +58,8 @@ class SmallProblem(Stage):
             noise = task.noise_floor.values.tolist()
 
         solve = _unrolled_solve(spec, owes_digits=usable <= task.last_digits_rows)
-        error = sum_error(min(usable, BLAS_SUM_LENGTH))
+        is_halved = source.longest <= LAST_DIGITS_ROWS
+        error = sum_error(min(usable, SUM_LENGTH if is_halved else BLAS_SUM_LENGTH))
         numbers = [usable, present, task.min_rows, task.ridge or 0.0, error]
         answer = solve(sums, shifts, task.rounding.tolist(), noise, numbers)
         status, residual, total, has_constant, internal, raw, factor = answer
@@ -135,4 +136,9 @@ def _packed_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float
         expand_terms(spec, columns, values, shifts, 1, 1)
         np.multiply(values[-1], columns[0], out=columns[size])
         columns = columns[: size + 1]
-    return (columns @ columns.T).take(lower_triangle(size + 1)).tolist(), shifts.tolist()
+    # Shorter sums round less, which matters where 13 digits are due.
+    head = columns[:, :SUM_LENGTH] if count <= LAST_DIGITS_ROWS else columns
+    gram = head @ head.T
+    if (rest := columns[:, head.shape[1] :]).size:
+        gram += rest @ rest.T
+    return gram.take(lower_triangle(size + 1)).tolist(), shifts.tolist()
