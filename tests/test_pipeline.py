@@ -1,6 +1,7 @@
 """The plugs of the pipeline take new kinds, and a plain fit takes a short way through it."""
 
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gpulsq.inputs.options import Options
 from gpulsq.inputs.prepare import inputs_of
 from gpulsq.kernels.disk_cache import imported_files
 from gpulsq.numerics.double_double import as_double_double, rounded
+from gpulsq.numerics.scalar import with_primitives
 from gpulsq.numerics.trees import concat
 from gpulsq.solution.records import REDO
 from gpulsq.solve import chunks, policy
@@ -177,3 +179,10 @@ def test_a_bug_in_a_small_fit_is_not_swallowed(monkeypatch):
     monkeypatch.setattr("gpulsq.solve.stages.small._unrolled_solve", broken)
     with pytest.raises(ValueError, match="a bug"):
         gpulsq.fit([1, 2, 3, 5], [2, 4, 5, 9])
+
+
+def test_a_scalar_function_can_use_operators_that_import():
+    def with_import(value):
+        return time.strptime(value, "%Y").tm_year  # C code that imports, as CuPy's operators do
+
+    assert with_primitives(with_import)("1999") == 1999

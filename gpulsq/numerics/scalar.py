@@ -48,7 +48,8 @@ def with_primitives(function: Function, **primitives: Function) -> Function:
 
     def copy(name: str, value: Any) -> Any:
         if name not in copies and isinstance(value, FunctionType):
-            used = value.__globals__.keys() & value.__code__.co_names
+            # CuPy's operators import modules, which looks for `__builtins__` in the caller.
+            used = value.__globals__.keys() & {*value.__code__.co_names, "__builtins__", "__name__"}
             scope = {other: copy(other, value.__globals__[other]) for other in used}
             copies[name] = FunctionType(value.__code__, scope | primitives)
         return copies.get(name, value)
