@@ -10,7 +10,7 @@ import xarray as xr
 
 from .api.fit import fit as fit_arrays
 from .inputs.arrays import plain_array
-from .inputs.axes import axes_of, require_same_axes
+from .inputs.axes import axes_of, require_same_axes, row_axis_of
 from .inputs.kinds import Kind, sigma_kinds, unit_of
 from .inputs.options import Options
 from .libraries.origin import Origin
@@ -118,7 +118,7 @@ def _spread(name: str, value: Any, y: xr.DataArray, dim: Hashable) -> xr.DataArr
         sigma_kinds(*([Kind("number", unit)] for unit in units))
     if not isinstance(value, xr.DataArray):
         rows = axes_of(y)[y.dims.index(dim)]
-        require_same_axes({"y": {0: rows}, name: dict(enumerate(axes_of(value)[:1]))})
+        require_same_axes({"y": {0: rows}, name: row_axis_of(value)})
         if not hasattr(value, "dask"):
             value = plain_array(value, name)  # xarray turns its mask into NaN
         if value.ndim > 1:

@@ -9,7 +9,11 @@ from ..inputs.axes import require_same_axes
 from ..inputs.convert import side_by_side
 from ..inputs.data import Data
 from ..inputs.faults import targets_differ
-from ..inputs.noise_floor import BATCH_SAMPLE_ROWS, SAMPLE_ROWS, NoiseFloor, sample_of_rows
+from ..inputs.noise_floor import (
+    NoiseFloor,
+    merged_sample,
+    sample_of_rows,
+)
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import Engine
@@ -68,25 +72,18 @@ def merge_partials(old: Partial | None, new: Partial | None) -> Partial | None:
     task = old.task._replace(rounding=np.maximum(old.task.rounding, new.task.rounding))
     method = max(old.method, new.method)
     samples = [part.sample for part in (old, new) if part.sample is not None]
-    sample = _thinned(np.concatenate(samples, axis=1)) if samples else None
+    sample = merged_sample(samples) if samples else None
     return Partial(description, task, summary, method, old.rows + new.rows, sample)
 
 
 def with_sample(partial: Partial, data: Data) -> Partial:
     """For a chunk of Dask's, which judges the rank as a fit in memory does."""
-    if partial.task.ridge is not None or partial.task.terms.size == 1:
+    if not partial.task.takes_noise_floor:
         return partial
     if data.y.shape[0] > 1 and not data.is_weighted:  # a large sample, unlikely to be needed
         return partial
     parts = download([part[:, sample_of_rows(part), :] for part in data.x])
     return partial._replace(sample=np.array(rounded(side_by_side(parts, NUMPY))))
-
-
-def _thinned(sample: np.ndarray) -> np.ndarray:
-    """At random, since even steps could fall in with the seasons."""
-    batch, rows, _ = sample.shape
-    kept = np.random.default_rng(rows).permutation(rows)
-    return sample[:, kept[: SAMPLE_ROWS if batch == 1 else BATCH_SAMPLE_ROWS]]
 
 
 def solve_partial(partial: Partial) -> tuple[Description, State]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.axes import axes_of, problem_axes
+from ..inputs.axes import problem_axes, row_axis_of
 from ..inputs.convert import numbers_of
 from ..inputs.labels import Grouping
 from ..inputs.options import Options, require_integer
@@ -65,7 +65,7 @@ def fit_rolling(
             source = Windows.of(table, window, task, engine)
         outcome = solve_source(task, engine, source, job.refuse_invalid)
         keys = groups if isinstance(groups, tuple) and groups else (groups,)
-        labelled = {"groups": dict(enumerate(axes_of(keys[0])[:1]))} | inputs.axes
+        labelled = {"groups": row_axis_of(keys[0])} | inputs.axes
         description = job.description(
             batch=(rows,), is_rolling=True, axes=problem_axes(labelled, None)
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..libraries import NUMPY, Array, backend_of, imported, to_host
 from ..libraries.origin import is_tensor, view_of_tensor
+from .convert import dtype_of
 from .kinds import NUMBER, Values, kind_of_dtype, unit_of
 from .objects import ENCODING_HINT, from_objects
 
@@ -36,7 +37,7 @@ def values_of(value: Any, argument: str) -> Values:
     if isinstance(value, dict):
         raise TypeError(f"{argument} is a dict. Make a data frame of it.")
     array, unit = _without_container(value, argument)
-    dtype = backend_of(array).numpy_dtype(array)
+    dtype = dtype_of(array)
     if dtype.kind == "O":
         return from_objects(array, argument)
     if dtype.kind == "c":

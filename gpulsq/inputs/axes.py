@@ -48,6 +48,11 @@ def axes_of(value: Any) -> tuple[Axis, ...]:
     return ()
 
 
+def row_axis_of(value: Any) -> Placed:
+    """For an argument that has only rows, such as group labels."""
+    return dict(enumerate(axes_of(value)[:1]))
+
+
 def placed(argument: str, axes: tuple[Axis, ...], shape: Shape, row: int) -> Placed:
     """For an argument of this `shape`, where y has its rows on the axis `row`."""
     places = [row] if len(shape) == 1 else list(range(len(shape)))

@@ -31,7 +31,10 @@ class Deferred:
 
 def dtype_of(part: Any) -> np.dtype:
     part = rounded(part)
-    return part.dtype if isinstance(part.dtype, np.dtype) else backend_of(part).numpy_dtype(part)
+    if isinstance(part.dtype, np.dtype):
+        return part.dtype
+    backend = backend_of(part)  # a library with dtypes of its own
+    return backend.to_host(backend.xp.zeros((), dtype=part.dtype)).dtype
 
 
 def rounding_of(parts: tuple[Any, ...]) -> np.ndarray:
@@ -93,7 +96,7 @@ def numbers_of(block: Any, backend: Backend) -> Number:
     if backend_of(block) is NUMPY:
         return _put_exactly(_host_numbers(block), backend)
     block = put(backend, block)
-    dtype = backend.numpy_dtype(block)
+    dtype = dtype_of(block)
     if dtype.kind in "iu" and dtype.itemsize * 8 >= xp.finfo(backend.real).bits:
         return _split_integers(block, backend)
     return backend.cast(block)

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from ..libraries import NUMPY, Array, Backend
+import numpy as np
+
+from ..libraries import NUMPY, Array, Backend, put, to_host
 from ..numerics.double_double import Number, backend_for
-from ..numerics.trees import put_all
-from .convert import dtype_of, is_native, native, numbers_of
+from ..numerics.trees import put_all, tree_map
+from .convert import Deferred, dtype_of, is_native, native, numbers_of
 
 EVERYTHING = slice(None)
 
@@ -66,3 +68,16 @@ class Data(NamedTuple):
 
         weights = None if self.weights is None else move(self.weights)
         return self._replace(x=tuple(map(move, self.x)), y=move(self.y), weights=weights)
+
+
+def gather_rows(
+    part: Any, batch: np.ndarray, rows: Array, columns: np.ndarray | None = None
+) -> Any:
+    """The (designs, rows) positions `rows` of these `batch` entries of one part of the data."""
+    if isinstance(part, Deferred):
+        return part[batch, to_host(rows)]
+    backend = backend_for(part)
+    batch, rows = put(backend, batch), put(backend, rows)
+    if columns is None:
+        return tree_map(lambda values: backend.gather_rows(values, batch, rows), part)
+    return part[batch[..., None], rows[..., None], put(backend, columns)]

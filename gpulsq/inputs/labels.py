@@ -10,7 +10,7 @@ from ..libraries import NUMPY, Array, backend_of, put, to_host, viewed
 from ..libraries.lazy import cached_property
 from ..libraries.origin import common_card
 from .arrays import InvalidValue, plain_array
-from .axes import Placed, axes_of, require_same_axes
+from .axes import Placed, require_same_axes, row_axis_of
 from .frames import frame_of, series_values
 from .objects import from_objects, is_null
 from .segments import Segments
@@ -170,7 +170,7 @@ def _key_columns(
     names: list[str | None] = []
     for item in labels if several else [labels]:
         label = f"{argument}[{len(columns)}]" if several else argument
-        row_labels = row_labels | {label: dict(enumerate(axes_of(item)[:1]))}
+        row_labels = row_labels | {label: row_axis_of(item)}
         require_same_axes(row_labels)
         if (frame := frame_of(item, argument)) is not None:
             columns, names = columns + frame.columns, names + frame.names

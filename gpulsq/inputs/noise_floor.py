@@ -12,8 +12,8 @@ import numpy as np
 from ..libraries import NUMPY, Array, any_traced, backend_of, download, load
 from ..libraries.lazy import cached_property
 from ..numerics.double_double import rounded
-from ..numerics.trees import take
 from .convert import side_by_side
+from .data import gather_rows
 
 NOISE_SHARE = 1e-10  # of a column's spread over all the rows
 SAMPLE_ROWS, BATCH_SAMPLE_ROWS, SAMPLE_DESIGNS = 512, 128, 32
@@ -36,11 +36,12 @@ class NoiseFloor:
 
     @cached_property
     def sample(self) -> list[Any]:
-        sets: Any = self._sets
-        if sets is None:
+        rows = sample_of_rows(self._parts[0])
+        if self._sets is None:
             sets = slice(None, None, -(-self.batch // SAMPLE_DESIGNS))
-            return [part[sets, sample_of_rows(part), :] for part in self._parts]
-        return [take(part[:, sample_of_rows(part), :], sets) for part in self._parts]
+            return [part[sets, rows, :] for part in self._parts]
+        positions = np.arange(self._parts[0].shape[1])[None, rows]
+        return [gather_rows(part, self._sets[:, None], positions) for part in self._parts]
 
     @cached_property
     def values(self) -> Array:
@@ -59,10 +60,21 @@ class NoiseFloor:
 def sample_of_rows(part: Any) -> slice:
     """Evenly spaced, but not in step with the seasons."""
     batch, rows, _ = part.shape
-    step = -(-rows // (SAMPLE_ROWS if batch == 1 else BATCH_SAMPLE_ROWS))
+    step = -(-rows // _most_sample_rows(batch))
     while math.gcd(step, CALENDAR_FACTORS) > 1:
         step += 1
     return slice(None, None, step)
+
+
+def merged_sample(samples: list[np.ndarray]) -> np.ndarray:
+    """Thinned at random, since even steps could fall in with the seasons."""
+    sample = np.concatenate(samples, axis=1)
+    batch, rows, _ = sample.shape
+    return sample[:, np.random.default_rng(rows).permutation(rows)[: _most_sample_rows(batch)]]
+
+
+def _most_sample_rows(batch: int) -> int:
+    return SAMPLE_ROWS if batch == 1 else BATCH_SAMPLE_ROWS
 
 
 def usual_spread(x: Array) -> Array:

@@ -69,9 +69,6 @@ class Backend:
         """On the array's own device, whichever is current."""
         return self.xp.reshape(array, shape)
 
-    def numpy_dtype(self, array: Array) -> np.dtype:
-        return self.to_host(self.xp.zeros((), dtype=array.dtype)).dtype
-
     def cast(self, array: Array) -> Array:
         return array if array.dtype == self.real else self.xp.astype(array, self.real)
 

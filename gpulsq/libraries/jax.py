@@ -128,9 +128,6 @@ class JaxBackend(Backend):
     def compiled(self, function: Callable[..., Result]) -> Callable[..., Result]:
         return jax.jit(function)
 
-    def numpy_dtype(self, array: Array) -> np.dtype:
-        return array.dtype
-
     def gather_rows(self, array: Array, batch: Array, rows: Array) -> Array:
         return array[batch, rows]
 

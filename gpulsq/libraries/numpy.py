@@ -32,9 +32,6 @@ class MutableBackend(Backend):
     def from_host(self, array: np.ndarray) -> Array:
         return array
 
-    def numpy_dtype(self, array: Array) -> np.dtype:
-        return array.dtype
-
     def cast(self, array: Array) -> Array:
         return array.astype(np.float64, copy=False)
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 
 @cache
@@ -57,3 +58,11 @@ def in_parallel(
         wait(running)
     for future in running:
         future.result()
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Or a child that is forked while another thread has `lock` would inherit it held."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..inputs.convert import dtype_of
 from ..inputs.options import METHODS, require_choice
 from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
 from ..libraries.lazy import cached_property
@@ -231,7 +232,7 @@ class Statistics(Stored):
         return (
             is_array
             and not any_traced(self._state)
-            and backend_of(status).numpy_dtype(status) == np.int8
+            and dtype_of(status) == np.int8
             and status.ndim >= 2
             and math.prod(status.shape[-2:]) == math.prod(description.batch + description.targets)
         )

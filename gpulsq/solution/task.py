@@ -28,9 +28,14 @@ class Task(NamedTuple):
         """The noise floor applies to a design with fewer usable rows than this."""
         return 0.0 if self.noise_floor is None else float(self.noise_floor.rows)
 
+    @property
+    def takes_noise_floor(self) -> bool:
+        """A ridge leaves nothing to noise, and the mean alone has no column to judge."""
+        return self.ridge is None and self.terms.size > 1
+
     def with_noise_floor(self, data: Data) -> "Task":
-        """For a call that holds each design whole. A ridge leaves nothing to noise."""
-        applies = data.is_weighted and self.ridge is None and self.terms.size > 1
+        """For a call that holds each design whole."""
+        applies = data.is_weighted and self.takes_noise_floor
         return self._replace(noise_floor=NoiseFloor(data.x, data.y.shape[1])) if applies else self
 
     def for_chunk(self, data: Data) -> "Task":

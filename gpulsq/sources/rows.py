@@ -9,15 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..inputs.convert import Deferred
-from ..inputs.data import Data
+from ..inputs.data import Data, gather_rows
 from ..inputs.layout import Layout, as_array
 from ..kernels.engine import Engine
-from ..libraries import Array, Backend, put, to_host
-from ..numerics.double_double import backend_for
+from ..libraries import Backend, put, to_host
 from ..numerics.indexing import Positions, slices
 from ..numerics.products import without_remainder
-from ..numerics.trees import PairwiseFold, Tree, added, assign, fold, in_order, take, tree_map
+from ..numerics.trees import PairwiseFold, Tree, added, assign, fold, in_order, take
 from ..summary.column_stats import centre_of, column_stats, fitted_to_terms, merge_column_stats
 from ..summary.gram import Summary, Sums, shifted_well, stacked_sums, sums_of, unstacked
 from ..summary.rows import Rows, full_row_counts
@@ -174,16 +172,6 @@ class RowSource(Layout, ABC):
             columns = None if self.targets is None else as_array(self.targets)[None, None, :]
         weights = data.weights
         if weights is not None:
-            weights = _gather(weights, batch, rows, columns if weights.shape[2] > 1 else None)
-        x = tuple(_gather(part, batch, rows) for part in data.x)
-        return data._replace(x=x, y=_gather(data.y, batch, rows, columns), weights=weights)
-
-
-def _gather(part: Any, batch: np.ndarray, rows: Array, columns: np.ndarray | None = None) -> Any:
-    if isinstance(part, Deferred):
-        return part[batch, to_host(rows)]
-    backend = backend_for(part)
-    batch, rows = put(backend, batch), put(backend, rows)
-    if columns is None:
-        return tree_map(lambda values: backend.gather_rows(values, batch, rows), part)
-    return part[batch[..., None], rows[..., None], put(backend, columns)]
+            weights = gather_rows(weights, batch, rows, columns if weights.shape[2] > 1 else None)
+        x = tuple(gather_rows(part, batch, rows) for part in data.x)
+        return data._replace(x=x, y=gather_rows(data.y, batch, rows, columns), weights=weights)

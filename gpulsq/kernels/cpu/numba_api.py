@@ -4,7 +4,6 @@ A new release of Numba may change any of this, so pyproject.toml has an upper bo
 """
 
 import hashlib
-import os
 import pickle
 import sys
 from pathlib import Path
@@ -20,6 +19,7 @@ from numba.core.sigutils import normalize_signature
 from numba.core.typeconv import Conversion
 from numba.extending import register_jitable
 
+from ...libraries.threads import hold_across_fork
 from ..disk_cache import digest, read_checked, write_checked
 
 __all__ = [
@@ -39,12 +39,7 @@ _OPTIONS = {"error_model": "numpy", "no_rewrites": True, "_nrt": False}
 compiled = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
 
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would inherit the compiler's lock held.
-    _lock = global_compiler_lock
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+hold_across_fork(global_compiler_lock)
 
 
 def kernel(function: Any) -> Any:

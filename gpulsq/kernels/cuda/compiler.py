@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
+from ...libraries.threads import hold_across_fork
 from ..disk_cache import digest, read_checked, write_checked
 
 
@@ -66,11 +67,8 @@ _TOOLCHAIN = (
 _lock = threading.RLock()
 _loaded: dict[tuple[Factory, Specialisation, int], Any] = {}
 
+hold_across_fork(_lock)
 if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would inherit the compiler's locks held.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
     os.register_at_fork(after_in_child=_loaded.clear)
 
 

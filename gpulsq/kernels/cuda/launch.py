@@ -134,7 +134,7 @@ class CudaKernels:
         return CUPY.join(of_designs, slices(layout.count, step), 0)
 
     def t_tails(self, statistic: Array, dof: Array | None) -> Array:
-        """`Backend.t_tails`, with one `dof` for all the entries on the last axis."""
+        """Two-sided p-values, with one `dof` for all the entries on the last axis."""
         statistic, out = cupy.ascontiguousarray(statistic), cupy.empty(statistic.shape)
         if dof is not None:
             dof = cupy.ascontiguousarray(cupy.broadcast_to(dof, (*out.shape[:-1], 1)))
