@@ -51,7 +51,6 @@ class Case:
     build: Callable[[float], Contest]  # takes the scale; data lives only while the case runs
     goals: tuple[Goal, ...] = ()
     gpu: bool = False
-    ordinary: bool = False  # expected to be accepted by the Cholesky error estimate
 
 
 def faster(times: float, than: str = BETTER_PEER) -> Goal:

@@ -1,5 +1,6 @@
 """Stock solvers as peers. Each starts from its own container, built off the clock."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,8 +25,7 @@ def stock(problem: Problem) -> list[Peer]:
     peers = orthogonal(problem)
     rows, columns = problem.X.shape[-2:]
     one_target = problem.y.ndim < problem.X.ndim
-    # polars-ds 0.13 cannot take weights under Polars 2.
-    if one_target and problem.degree == 1 and problem.weights is None and columns < rows:
+    if one_target and columns < rows and _suits_polars(problem):
         peers.append(_polars_fit(problem))
     return peers
 
@@ -40,13 +40,79 @@ def orthogonal(problem: Problem) -> list[Peer]:
         ]
     taken = min(problem.count, LOOP_SAMPLE)
 
-    def loop() -> list[np.ndarray]:
-        return [_gels(problem.part(index)) for index in range(taken)]
-
-    peers = [Peer(LIBRARY, "SciPy gels loop", loop, taken / problem.count)]
+    peers = _loops(problem.part, range(taken), taken / problem.count)
     if complete:
+        head = problem.part(slice(10 * LOOP_SAMPLE))
         peers.append(Peer(LIBRARY, "NumPy batched qr", partial(_batched_qr, problem)))
+        peers.append(
+            Peer(LIBRARY, "SciPy batched lstsq", partial(_lstsq, head), head.count / problem.count)
+        )
     return peers
+
+
+def least_norm(problem: Problem) -> list[Peer]:
+    def by_driver(driver: str) -> Peer:
+        return Peer(LIBRARY, f"SciPy {driver}", partial(_lstsq, problem, driver), read=None)
+
+    return [by_driver("gelsy"), by_driver("gelsd")]
+
+
+def by_groups(problem: Problem, labels: np.ndarray) -> list[Peer]:
+    """The loops are given their groups ready made."""
+    members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+    taken = min(len(members), LOOP_SAMPLE)
+    peers = _loops(lambda label: problem.rows(members[label]), range(taken), taken / len(members))
+    is_sorted = bool((labels[1:] >= labels[:-1]).all())
+    return peers + ([polars_groups(problem, labels, is_sorted)] if _suits_polars(problem) else [])
+
+
+def by_windows(problem: Problem, window: int) -> list[Peer]:
+    ends = range(window, len(problem.y) + 1)
+    taken = ends[:LOOP_SAMPLE]
+    peers = _loops(
+        lambda end: problem.rows(slice(end - window, end)), taken, len(taken) / len(ends)
+    )
+    peers = [replace(peers[0], read=None)]  # the other is wrong on a singular window
+    return peers + ([polars_rolling(problem, window)] if _suits_polars(problem) else [])
+
+
+def running_qr(problem: Problem, chunk_rows: int) -> Peer:
+    """No library fits a stream, so this stacks each chunk on the triangle so far."""
+
+    def run() -> np.ndarray:
+        triangle = np.empty((0, problem.X.shape[1] + problem.intercept + 1))
+        for start in range(0, len(problem.y), chunk_rows):
+            chunk = np.column_stack(
+                _weighted_design(problem.rows(slice(start, start + chunk_rows)))
+            )
+            triangle = np.linalg.qr(np.concatenate([triangle, chunk]), mode="r")
+        return np.linalg.lstsq(triangle[:, :-1], triangle[:, -1])[0][problem.intercept :]
+
+    return Peer(LIBRARY, "NumPy qr by chunks", run, read=None)
+
+
+def dask_lstsq(problem: Problem) -> Peer:
+    import dask.array as da
+
+    def run() -> np.ndarray:
+        design = with_ones(da, problem.X).rechunk({1: -1}) if problem.intercept else problem.X
+        root = 1.0 if problem.weights is None else da.sqrt(problem.weights)
+        return da.linalg.lstsq((design.T * root).T, problem.y * root)[0].compute()
+
+    return Peer(LIBRARY, "Dask lstsq", run, read=None)
+
+
+def _loops(part: Callable[[int], Problem], taken: range, fraction: float) -> list[Peer]:
+    def loop(solve: Callable[[Problem], np.ndarray]) -> list[np.ndarray]:
+        return [solve(part(index)) for index in taken]
+
+    solvers = {"SciPy lstsq loop": _lstsq, "SciPy gels loop": _gels}
+    return [Peer(LIBRARY, name, partial(loop, solve), fraction) for name, solve in solvers.items()]
+
+
+def _suits_polars(problem: Problem) -> bool:
+    """polars-ds 0.13 cannot take weights under Polars 2."""
+    return problem.degree == 1 and problem.weights is None
 
 
 def statsmodels_ols(problem: Problem) -> Peer:
@@ -78,7 +144,9 @@ def polars_groups(problem: Problem, labels: np.ndarray, is_sorted: bool) -> Peer
 
 def polars_rolling(problem: Problem, window: int) -> Peer:
     frame, features = _polars_frame(problem)
-    rolling = polars_ds.rolling_lin_reg(*features, target="y", window_size=window, add_bias=True)
+    rolling = polars_ds.rolling_lin_reg(
+        *features, target="y", window_size=window, add_bias=problem.intercept
+    )
     return Peer(
         LIBRARY,
         "polars-ds",
@@ -139,14 +207,18 @@ def _weighted_design(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         np.multiply(lower, first, out=design[..., power::degree])
     if weights is not None:
         root = np.sqrt(weights)
-        design *= root[:, None]
-        y = y * (root[:, None] if y.ndim == X.ndim else root)
-    return design, y
+        design *= root[..., None]
+        y = y * (root[..., None] if y.ndim == X.ndim else root)
+    return design[..., 1 - problem.intercept :], y
 
 
-def _lstsq(problem: Problem) -> np.ndarray:
-    options = {"overwrite_a": True, "check_finite": False, "lapack_driver": "gelsy"}
-    return scipy.linalg.lstsq(*_weighted_design(problem), **options)[0][1:].T
+def _lstsq(problem: Problem, driver: str = "gelsy") -> np.ndarray:
+    """From version 1.18, SciPy loops over a batch in C."""
+    design, y = _weighted_design(problem)
+    options = {"overwrite_a": True, "check_finite": False, "lapack_driver": driver}
+    if design.ndim == 3:
+        return scipy.linalg.lstsq(design, y[..., None], **options)[0][:, problem.intercept :, 0]
+    return scipy.linalg.lstsq(design, y, **options)[0][problem.intercept :].T
 
 
 def _gels(problem: Problem) -> np.ndarray:
@@ -154,14 +226,15 @@ def _gels(problem: Problem) -> np.ndarray:
     design, y = _weighted_design(problem)
     gels, workspace = scipy.linalg.get_lapack_funcs(("gels", "gels_lwork"), (design, y))
     size = int(workspace(*design.shape, problem.count)[0])
-    return gels(design, y, lwork=size, overwrite_a=True)[1][1 : design.shape[1]].T
+    return gels(design, y, lwork=size, overwrite_a=True)[1][problem.intercept : design.shape[1]].T
 
 
 def _batched_qr(problem: Problem) -> np.ndarray:
     design, y = _weighted_design(problem)
     factor = np.linalg.qr(np.concatenate([design, y[..., None]], axis=-1), mode="r")
     terms = design.shape[-1]
-    return np.linalg.solve(factor[:, :terms, :terms], factor[:, :terms, terms:])[:, 1:, 0]
+    params = np.linalg.solve(factor[:, :terms, :terms], factor[:, :terms, terms:])
+    return params[:, problem.intercept :, 0]
 
 
 def _polars_fit(problem: Problem) -> Peer:
@@ -185,7 +258,9 @@ def _polars_frame(problem: Problem) -> tuple[pl.DataFrame, list[str]]:
 
 def _polars_regression(problem: Problem) -> tuple[pl.DataFrame, pl.Expr]:
     frame, features = _polars_frame(problem)
-    return frame, polars_ds.lin_reg(*features, target="y", add_bias=True, singular_x_tol=0.0)
+    return frame, polars_ds.lin_reg(
+        *features, target="y", add_bias=problem.intercept, singular_x_tol=0.0
+    )
 
 
 def _polars_coef(lists: pl.Series, problem: Problem) -> np.ndarray:

@@ -15,10 +15,11 @@ class Problem:
     degree: int = 1
     weights: Any = None
     missing: str = "raise"
+    intercept: bool = True
 
     def fit(self, **options: Any) -> Any:
         stated = {"degree": self.degree, "weights": self.weights, "missing": self.missing}
-        return gpulsq.fit(self.X, self.y, **stated, **options)
+        return gpulsq.fit(self.X, self.y, intercept=self.intercept, **stated, **options)
 
     @property
     def count(self) -> int:
@@ -36,11 +37,15 @@ class Problem:
     def part(self, index: int | slice) -> Self:
         """Some of the batch members or targets."""
         if self.X.ndim == 3:
-            return replace(self, X=self.X[index], y=self.y[index])
-        return replace(self, y=self.y[:, index]) if self.y.ndim == 2 else self
+            return self.rows(index)
+        if self.y.ndim == 1:
+            return self
+        weights = self.weights[:, index] if np.ndim(self.weights) == 2 else self.weights
+        return replace(self, y=self.y[:, index], weights=weights)
 
     def rows(self, index: Any) -> Self:
-        return replace(self, X=self.X[index], y=self.y[index])
+        weights = None if self.weights is None else self.weights[index]
+        return replace(self, X=self.X[index], y=self.y[index], weights=weights)
 
 
 def scaled(count: int, scale: float, least: int = 100) -> int:

@@ -44,7 +44,9 @@ def _fitted_value_check(problem: Problem) -> Check:
         for power in range(1, degree):
             powers[..., power] *= powers[..., power - 1]
         terms = powers.reshape(len(y), -1)
-        for _ in range(2):  # the second pass removes the rounding of a large offset
+        for _ in range(
+            2 * problem.intercept
+        ):  # the second pass removes the rounding of a large offset
             terms -= weights @ terms / weights.sum()
         terms *= np.sqrt(weights)[:, None]
         return terms
@@ -52,12 +54,13 @@ def _fitted_value_check(problem: Problem) -> Check:
     target = centred_powers(y[:, None], 1)[:, 0]
     terms = centred_powers(X, problem.degree)
     basis = centred_powers(X - X.mean(0), problem.degree) if problem.degree > 1 else terms
-    basis = basis / np.linalg.norm(basis, axis=0)
+    basis = basis / np.linalg.norm(basis, axis=0).clip(1e-300)
     fitted = basis @ np.linalg.lstsq(basis, target, rcond=1e-13)[0]
-    term_norms = np.linalg.norm(terms, axis=0)
+    term_norms, norm = np.linalg.norm(terms, axis=0), np.linalg.norm(target)
 
     def error(coef: np.ndarray) -> float:
-        magnitude = max(np.linalg.norm(target), np.linalg.norm(coef * term_norms))
+        # Capped, or huge coefficients that cancel would pass.
+        magnitude = np.clip(np.linalg.norm(coef * term_norms), norm, 1e5 * norm)
         return np.linalg.norm(terms @ coef - fitted) / magnitude
 
     return error

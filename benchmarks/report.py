@@ -31,6 +31,7 @@ INTRODUCTION = """\
 """
 TITLES = {
     "speed": "Main workloads",
+    "jobs": "Real jobs",
     "everywhere": "Hard data, layouts, memory and start-up",
     "interfaces": "Interfaces and statistics",
     "sweep": "Untuned shapes",
@@ -51,10 +52,6 @@ def line(outcome: Outcome) -> str:
 def summary(outcomes: list[Outcome]) -> list[str]:
     counts = Counter(outcome["verdict"].split(" by ")[0] for outcome in outcomes)
     lines = ["Targets: " + ", ".join(f"{count} {kind}" for kind, count in counts.items()) + "."]
-    if ordinary := [o for o in outcomes if o["ordinary"] and o.get("method")]:
-        redone = sum(outcome["method"] != "cholesky" for outcome in ordinary)
-        share = f"{redone} of {len(ordinary)} ({redone / len(ordinary):.0%})"
-        lines.append(f"Ordinary cases in which some problem left the Cholesky path: {share}.")
     losses = [o for o in outcomes if o["verdict"].startswith(("missed", "WRONG", "FAILED"))]
     return lines + ([""] if losses else []) + [f"- {o['name']}: {o['verdict']}" for o in losses]
 

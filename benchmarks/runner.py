@@ -9,10 +9,11 @@ from benchmarks.machine import gpu_name
 from benchmarks.meters import wait_until_ready
 
 Outcome = dict[str, Any]
+WRONG_BEYOND = 0.01  # a peer with such an error has not done the job, so its time does not count
 
 
 def run_case(case: Case, scale: float) -> Outcome:
-    outcome = {"name": case.name, "gpu": case.gpu, "ordinary": case.ordinary}
+    outcome = {"name": case.name, "gpu": case.gpu}
     outcome["target"] = "; ".join(goal.text for goal in case.goals)
     if case.gpu and gpu_name() is None:
         return outcome | {"verdict": "not measured"}
@@ -28,7 +29,7 @@ def run_case(case: Case, scale: float) -> Outcome:
 
 def best_peer(peers: list[Outcome], against: str = BETTER_PEER) -> Outcome | None:
     named = [peer for peer in peers if against in (BETTER_PEER, peer["role"], peer["name"])]
-    timed = [peer for peer in named if "value" in peer]
+    timed = [peer for peer in named if "value" in peer and not peer.get("wrong")]
     return min(timed, key=lambda peer: peer["value"], default=None)
 
 
@@ -61,6 +62,7 @@ def _measure_peer(peer: Peer, contest: Contest) -> Outcome:
     if peer.read and contest.check:
         error = contest.check(peer.read(getattr(answer, "coef", answer)))
         outcome["inexact"] = not error <= 1000 * contest.tolerance
+        outcome["wrong"] = not error <= WRONG_BEYOND
     return outcome | {"value": value / peer.fraction}
 
 

@@ -16,6 +16,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def dask_chunks_as_given(request, monkeypatch):
+    """The tests' chunks are all tiny, and joining them would leave the merges untested."""
+    if not request.node.get_closest_marker("joins_chunks"):
+        monkeypatch.setattr("gpulsq.api.dask.chunks.joined_chunks", lambda *_: None)
+
+
 @pytest.fixture(scope="session")
 def has_gpu():
     return gpulsq.backends()["cupy"].usable

@@ -21,6 +21,7 @@ def calls():
     X, y = rng.normal(size=(2, 130, 10)), rng.normal(size=(2, 130))
     gappy, weights = np.where(y > 1.5, np.nan, y), rng.integers(0, 256, y.shape, np.uint8)
     counts = rng.integers(-99, 99, 30, np.int8)
+    chain = np.tile(np.eye(26, 25) - np.eye(26, 25, k=-1), (5, 1))
     return [
         (gpulsq.fit_groups, (counts[::-1], gappy[0, :30], np.arange(30) % 3), {"missing": "drop"}),
         (gpulsq.fit, (X.astype("f4"), gappy), {"weights": weights, "missing": "drop"}),
@@ -28,6 +29,9 @@ def calls():
         (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2}),
         (gpulsq.fit, (counts + np.int64(2**62), y[0, :30]), {"method": "extended"}),
         (gpulsq.fit, (X[0, :20, 0], y[0, :20]), {"method": "extended", "degree": 6}),
+        (gpulsq.fit, (X[0, :12, [0, 1, 0]].T, y[0, :12]), {"method": "extended"}),
+        (gpulsq.fit, (np.c_[X[0, :, :2], np.ones(130)], y[0]), {"intercept": False}),
+        (gpulsq.fit, (chain, gappy.T), {"intercept": False, "missing": "drop"}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 8), {}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 20), {}),
     ]
@@ -44,10 +48,13 @@ def frame_bytes(cubin):
     return max(int.from_bytes(size, "little") for size in sizes)
 
 
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_compiled_kernels_are_right_and_stay_in_registers(capability, monkeypatch):
     with standin.installed(capability, compiled=True) as cupy:
         monkeypatch.setattr("gpulsq.kernels.cuda.plan.direct_window", lambda card: 8)
+        monkeypatch.setattr("gpulsq.kernels.cuda.plan.MAX_SUMMED_TERMS", 24)
+        monkeypatch.setattr("gpulsq.kernels.cuda.launch.MAX_SHARED_SIZE", 24)
         for call, (X, *arguments), options in calls():
             fit = call(cupy.asarray(X), *arguments, engine="kernel", **options)
             arguments = (X, *arguments)

@@ -152,10 +152,10 @@ def test_the_widest_model_that_one_warp_sums(gpu):
 def test_wider_models_go_to_the_matrix_library(gpu):
     X, y = sample(300, 65)
     fit = gpulsq.fit(X, y, weights=1 + abs(y), backend="cupy")
-    assert (gpu.ran, fit.engine, fit.method) == (set(), "array", "cholesky")
+    assert (gpu.ran, fit.engine, fit.method) == (set(), "kernel", "cholesky")
     np.testing.assert_allclose(fit.params, gpulsq.fit(X, y, weights=1 + abs(y)).params, 1e-10)
-    with pytest.raises(BackendError, match="at most 64 terms"):
-        gpulsq.fit(X, y, backend="cupy", engine="kernel")
+    with pytest.raises(BackendError, match="at most 160 terms"):
+        gpulsq.fit(*sample(300, 161), backend="cupy", engine="kernel")
 
 
 @pytest.mark.parametrize("rows", [15, 40])

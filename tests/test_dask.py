@@ -452,3 +452,24 @@ def test_an_error_in_the_users_graph_is_raised_and_not_retried():
     with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match="damaged"):
         gpulsq.fit(frame[["x"]], frame["y"])
     assert calls == [0]
+
+
+@pytest.mark.joins_chunks
+@pytest.mark.parametrize("most_values", [1 << 23, 1500])
+def test_a_chunk_for_each_time_is_joined_with_its_neighbours(monkeypatch, most_values):
+    from gpulsq.api.dask.fit import plan
+    from gpulsq.inputs.options import Options
+
+    monkeypatch.setattr("gpulsq.api.dask.joining.FEWEST_VALUES", most_values // 4)
+    monkeypatch.setattr("gpulsq.api.dask.joining.MOST_VALUES", most_values)
+    rng = np.random.default_rng(0)
+    time, cube, weights = np.arange(70.0), rng.normal(size=(70, 8, 9)), rng.uniform(1, 2, 70)
+    cube = np.ma.masked_greater(cube, 1.0)
+    lazy, lazy_weights = da.from_array(cube, (1, 8, 9)), da.from_array(weights, 3)
+    grid, _ = plan(time, lazy, lazy_weights, None, Options(), measure=True)
+    assert {len(cell.row_chunks) for cell in grid.cells} == {1 if most_values > 1500 else 2}
+    result = gpulsq.fit(time, lazy, weights=lazy_weights, cov="HC1")
+    expected = gpulsq.fit(time, cube, weights=weights, cov="HC1")
+    np.testing.assert_allclose(
+        [result.params, result.stderr], [expected.params, expected.stderr], 1e-9
+    )

@@ -173,3 +173,48 @@ def test_complete_wide_data_is_solved():
     stream = Accumulator().update(X[:2], [1.0, 2]).update(X[2:], [4.0])
     with pytest.warns(gpulsq.RankWarning):
         assert_allclose(stream.result().predict(X), [1, 2, 4], rtol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
+@pytest.mark.parametrize(
+    "trouble", ["none", "trend", "late dummy", "outlier", "exact", "collinear"]
+)
+@pytest.mark.parametrize("chunk_rows", [700, 45_000])
+def test_running_sums_keep_the_promise(monkeypatch, trouble, chunk_rows):
+    monkeypatch.setattr("gpulsq.api.accumulator.HELD_CHUNKS", 4)
+    rng, rows = np.random.default_rng(0), 8 * chunk_rows + 100
+    X, noise, late = rng.normal(size=(rows, 3)), rng.normal(size=rows), slice(-2 * chunk_rows, None)
+    if trouble == "trend":
+        X[:, 0] = 1.7e9 + np.arange(rows)
+    elif trouble == "late dummy":
+        X[:, 0] = np.arange(rows) > 7 * chunk_rows
+    elif trouble == "outlier":
+        X[-chunk_rows] = 1e9
+    elif trouble == "exact":
+        X[late] *= 1e6
+    elif trouble == "collinear":
+        X[late, :2] += 1e6 * X[late, 2:]
+    y, stream = X @ [1.0, 2.0, 3.0] + noise, gpulsq.Accumulator(engine="kernel")
+    for start in range(0, rows, chunk_rows):
+        chunk = X[start : start + chunk_rows].copy()
+        stream.update(chunk, y[start : start + chunk_rows])
+        chunk[0] = np.nan  # the stream has no view of it, and refuses it with no harm done
+        with pytest.raises(ValueError, match=r"X\[0, 0\]"):
+            stream.update(chunk, y[start : start + chunk_rows])
+    result, want = pickle.loads(pickle.dumps(stream)).result(), gpulsq.fit(X, y, method="extended")
+    assert result.nobs == stream.result().nobs == rows
+    scale = X.std(axis=0)
+    assert np.linalg.norm((result.coef - want.coef) * scale) < 1e-11 * y.std()
+    np.testing.assert_allclose(result.stderr, want.stderr, rtol=1e-8)
+
+
+def test_like_chunks_are_judged_only_now_and_then(monkeypatch):
+    from gpulsq.api import running
+
+    looks, solve = [], running.solve_cholesky
+    monkeypatch.setattr(running, "solve_cholesky", lambda *on: looks.append(1) or solve(*on))
+    monkeypatch.setattr("gpulsq.api.accumulator.SMALL_VALUES", 0)
+    stream = gpulsq.Accumulator(engine="kernel")
+    for chunk in np.random.default_rng(0).normal(size=(200, 500, 3)):
+        stream.update(chunk[:, 1:], chunk[:, 0])
+    assert 5 < len(looks) < 12 and stream.result().nobs == 100_000

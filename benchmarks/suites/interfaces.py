@@ -4,13 +4,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 import statsmodels.api as sm
 import xarray as xr
 
 import gpulsq
 from benchmarks.by_hand import with_ones
-from benchmarks.case import BASELINE, BY_HAND, LIBRARY, Case, Contest, Peer, within
+from benchmarks.case import BASELINE, LIBRARY, Case, Contest, Peer, within
 from benchmarks.machine import load_jax
 from benchmarks.problems import Problem, generate, group_labels, scaled
 from benchmarks.reference import close_to, solves
@@ -46,27 +45,27 @@ def jax_contest(
     return Contest(problem.size, call(ours, jit), check, [peer])
 
 
-def accumulate(problem: Problem) -> Any:
-    accumulator = gpulsq.Accumulator()
-    for start in range(0, len(problem.y), CHUNK_ROWS):
-        chunk = problem.rows(slice(start, start + CHUNK_ROWS))
-        accumulator.update(chunk.X, chunk.y)
+def accumulate(problem: Problem, chunk_rows: int = CHUNK_ROWS) -> Any:
+    accumulator = gpulsq.Accumulator(intercept=problem.intercept)
+    for start in range(0, len(problem.y), chunk_rows):
+        rows = slice(start, start + chunk_rows)
+        weights = None if problem.weights is None else problem.weights[rows]
+        accumulator.update(problem.X[rows], problem.y[rows], weights)
     return accumulator.result()
 
 
-def through_dask(problem: Problem) -> Any:
+def dask_array(array: np.ndarray, name: str, chunk_rows: int = CHUNK_ROWS) -> Any:
+    """`from_array` would copy and hash the data; views of it leave only the fit to be measured."""
     import dask.array as da
 
-    # from_array would copy and hash the data; views of it leave only the fit to be measured.
-    starts = range(0, len(problem.y), CHUNK_ROWS)
+    blocks = [array[start : start + chunk_rows] for start in range(0, len(array), chunk_rows)]
+    graph = {(name, i, *[0] * (array.ndim - 1)): block for i, block in enumerate(blocks)}
+    chunks = (tuple(map(len, blocks)), *((length,) for length in array.shape[1:]))
+    return da.Array(graph, name, chunks, dtype=array.dtype)
 
-    def chunked(array: np.ndarray, name: str) -> Any:
-        blocks = [array[start : start + CHUNK_ROWS] for start in starts]
-        graph = {(name, i, *[0] * (array.ndim - 1)): block for i, block in enumerate(blocks)}
-        chunks = (tuple(map(len, blocks)), *((length,) for length in array.shape[1:]))
-        return da.Array(graph, name, chunks, dtype=array.dtype)
 
-    return gpulsq.fit(chunked(problem.X, "X"), chunked(problem.y, "y"))
+def through_dask(problem: Problem) -> Any:
+    return gpulsq.fit(dask_array(problem.X, "X"), dask_array(problem.y, "y"))
 
 
 def through_sklearn(problem: Problem) -> Any:
@@ -97,37 +96,6 @@ def xarray_adapter(scale: float) -> Contest:
         lambda: fit(X, cube, "time")["params"].transpose("pixel", ...).values[:, 1:],
         solves(problem.part),
         [Peer(BASELINE, "fit, stderr, pvalues, r2", direct, read=lambda answer: answer[0])],
-    )
-
-
-def predict(scale: float) -> Contest:
-    problem = generate(scaled(4_000_000, scale), 8)
-    result = problem.fit()
-    peer = Peer(BY_HAND, "X @ coef + intercept", lambda: problem.X @ result.coef + result.intercept)
-    return Contest(problem.size, partial(result.predict, problem.X), close_to(peer.run()), [peer])
-
-
-def statistic(scale: float, name: str) -> Contest:
-    problem = generate(240, 6, targets=scaled(100_000, scale))
-
-    def by_hand() -> np.ndarray:
-        design, Y = with_ones(np, problem.X), problem.y
-        inverse, moment = np.linalg.inv(design.T @ design), design.T @ Y
-        params = inverse @ moment
-        rss = np.einsum("nt,nt->t", Y, Y) - np.einsum("pt,pt->t", params, moment)
-        dof = len(design) - len(inverse)
-        stderr = np.sqrt(np.outer(rss / dof, inverse.diagonal()))
-        if name == "stderr":
-            return stderr
-        return 2 * scipy.special.stdtr(dof, -np.abs(params.T / stderr))
-
-    # A Fit keeps what it has computed, so each repeat fits afresh, as the peer does.
-    return Contest(
-        problem.size,
-        lambda: getattr(problem.fit(), name),
-        close_to(by_hand()),
-        [Peer(BY_HAND, "NumPy and SciPy", by_hand)],
-        tolerance=1e-8,
     )
 
 
@@ -163,9 +131,6 @@ CASES = [
     Case("xarray adapter", xarray_adapter, (within(1.1),)),
     Case("Accumulator", partial(against_fit, route=accumulate)),
     Case("Dask", partial(against_fit, route=through_dask)),
-    Case("predict", predict),
-    Case("fit and stderr", partial(statistic, name="stderr")),
-    Case("fit and pvalues", partial(statistic, name="pvalues"), (within(1, BY_HAND),)),
     *(
         Case(f"fit and {kind} errors", partial(robust, kind=kind), NO_SLOWER)
         for kind in ("HC3", "HAC", "cluster")

@@ -7,7 +7,7 @@ import numpy as np
 from ..inputs.axes import problem_axes
 from ..inputs.convert import Deferred, native
 from ..inputs.data import Data
-from ..inputs.faults import refuse_invalid
+from ..inputs.faults import all_valid, refuse_invalid
 from ..inputs.features import features_of
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
@@ -17,12 +17,14 @@ from ..numerics.trees import concat
 from ..results.fit import Fit
 from .finish import finish
 from .partial import Partial, merge_partials, solve_partial, summarise_chunk
+from .running import RunningSums
 
-# A summary and a merge cost milliseconds whatever the size, so small chunks wait for company.
-SMALL_VALUES = 1 << 15
-HELD_VALUES = 1 << 18
-HELD_CHUNKS = 512
-
+# A summary and a merge cost milliseconds whatever the size, and more with many problems. So chunks
+# with few values, or few rows, wait for company.
+SMALL_VALUES, SMALL_ROWS = 1 << 17, 32
+HELD_VALUES, HELD_ROWS, HELD_CHUNKS = 1 << 20, 256, 512
+MOST_HELD_VALUES = 1 << 23
+FEW_DESIGNS = 16  # for so many, running sums take even a small chunk sooner than it is copied
 HOW_IT_RUNS = {"method", "backend", "engine", "progress"}  # options that leave the model as it is
 
 
@@ -46,6 +48,7 @@ class Accumulator:
             load(self._options.backend)
         self._summed: Partial | None = None
         self._held: _Held | None = None
+        self._running: RunningSums | None = None  # of chunks like those held
 
     def update(self, X: Any, y: Any, weights: Any = None, sigma: Any = None) -> "Accumulator":
         """Add a chunk of rows, in place. Frames are matched with the first by column name."""
@@ -55,17 +58,23 @@ class Accumulator:
             raise TypeError("An Accumulator changes in place, so JAX cannot trace it. Use fit.")
         if not inputs.data.y.shape[1]:
             return self
-        copy = _small_copy(inputs)
-        if copy is not None and self._held is not None and self._held.takes(copy):
-            refuse_invalid(copy, options.missing)
-            if self._held.is_full:
-                self._settle()
-            self._held.chunks.append(copy.data)
-            self._held.values += copy.data.size
-        else:
+        held, data = self._held, inputs.data
+        if held is None or not held.takes(inputs):
             # Only once a chunk has passed every check can others like it be taken on trust.
             new = summarise_chunk(options, inputs)
-            self._summed, self._held = merge_partials(self._total(), new), copy and _Held(copy)
+            self._summed = merge_partials(self._total(), new)
+            self._held, self._running = _Held(inputs), None
+        elif not _is_small(data):
+            self._add(inputs)
+        elif not (
+            self._running and self._running.designs <= FEW_DESIGNS and self._running.add(data)
+        ):
+            data = _with_parts(data, [np.array(native(part)) for part in data.parts])
+            if not all_valid(data):
+                refuse_invalid(inputs._replace(data=data), options.missing)
+            if held.is_full:
+                self._settle()
+            held.add(data)
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -82,13 +91,14 @@ class Accumulator:
     def result(self) -> Fit:
         """The fit of all the rows so far. More can be added afterwards."""
         self._settle()
-        if self._summed is None:
+        if (total := self._total()) is None:
             raise ValueError("The accumulator is empty: call update() with some rows first.")
-        return finish(*solve_partial(self._summed))
+        return finish(*solve_partial(total))
 
     def __getstate__(self) -> dict[str, Any]:
         total = self._total()
-        return {"_options": self._options, "_summed": total and total.on_host(), "_held": None}
+        summed = total and total.on_host()
+        return {"_options": self._options, "_summed": summed, "_held": None, "_running": None}
 
     def __repr__(self) -> str:
         if (total := self._total()) is None:
@@ -106,56 +116,80 @@ class Accumulator:
         earlier = self._summed.description
         return features.matched(earlier.feature_names, earlier.kinds.features, "the stream")
 
+    def _add(self, inputs: Inputs) -> None:
+        """Rows like those held: to the running sums or, failing that, as a summary of their own."""
+        assert self._summed is not None
+        running = self._running or RunningSums.of(self._options, inputs, self._summed.rows)
+        if running is None or not running.add(inputs.data):
+            new = summarise_chunk(self._options, inputs)
+            earlier = merge_partials(self._summed, running.partial() if running else None)
+            self._summed, running = merge_partials(earlier, new), None
+        self._running = running
+
     def _total(self) -> Partial | None:
+        total = merge_partials(self._summed, self._running.partial() if self._running else None)
         if self._held is None or not self._held.chunks:
-            return self._summed
-        return merge_partials(self._summed, summarise_chunk(self._options, self._held.together()))
+            return total
+        return merge_partials(total, summarise_chunk(self._options, self._held.together()))
 
     def _settle(self) -> None:
-        self._summed, self._held = self._total(), self._held and _Held(self._held.example)
+        if self._held is not None and self._held.chunks:
+            self._add(self._held.together())
+            self._held.clear()
 
 
 class _Held:
-    """Valid chunks just like `example`, which is not itself among them."""
+    """Copies of valid chunks that are just like an example."""
 
     def __init__(self, example: Inputs) -> None:
-        self.example, self.signature = example, _signature(example)
+        self.signature = _signature(example)
+        no_rows = [np.empty((0, 0, 0))] * len(example.data.parts)
+        self.example = example._replace(
+            data=_with_parts(example.data, no_rows),
+            features=example.features._replace(parts=(), axes=()),
+            axes={"y": dict(problem_axes(example.axes, len(example.batch)))},
+        )
         self.chunks: list[Data] = []
-        self.values = 0
+        self.values = self.rows = 0
 
     @property
     def is_full(self) -> bool:
-        return len(self.chunks) >= HELD_CHUNKS or self.values >= HELD_VALUES
+        is_plenty = self.values >= HELD_VALUES and self.rows >= HELD_ROWS
+        return is_plenty or len(self.chunks) >= HELD_CHUNKS or self.values >= MOST_HELD_VALUES
 
     def takes(self, inputs: Inputs) -> bool:
         return _signature(inputs) == self.signature
 
+    def add(self, data: Data) -> None:
+        self.chunks.append(data)
+        self.values, self.rows = self.values + data.size, self.rows + data.y.shape[1]
+
+    def clear(self) -> None:
+        self.chunks, self.values, self.rows = [], 0, 0
+
     def together(self) -> Inputs:
         columns = zip(*(chunk.parts for chunk in self.chunks), strict=True)
-        return _with_parts(self.example, [concat(column, 1) for column in columns])
+        data = _with_parts(self.example.data, [concat(column, 1) for column in columns])
+        return self.example._replace(data=data)
 
 
-def _small_copy(inputs: Inputs) -> Inputs | None:
-    """A small chunk of unmasked host data, in memory that the caller cannot change."""
-    parts = inputs.data.parts
-    on_host = all(type(part) is np.ndarray or isinstance(part, Deferred) for part in parts)
-    if not on_host or inputs.data.size > SMALL_VALUES:
-        return None
-    return _with_parts(inputs, [np.array(native(part)) for part in parts])
+def _is_small(data: Data) -> bool:
+    """Whether it is unmasked host data, and worth holding back."""
+    on_host = all(type(part) is np.ndarray or isinstance(part, Deferred) for part in data.parts)
+    is_short = data.y.shape[1] < SMALL_ROWS and data.size <= MOST_HELD_VALUES // 4
+    return on_host and (data.size <= SMALL_VALUES or is_short)
 
 
-def _with_parts(inputs: Inputs, parts: list[np.ndarray]) -> Inputs:
-    count = len(inputs.data.x)
+def _with_parts(data: Data, parts: list[np.ndarray]) -> Data:
+    count = len(data.x)
     x, (y, weights, *_) = tuple(parts[:count]), [*parts[count:], None]
-    return inputs._replace(
-        data=inputs.data._replace(x=x, y=y, weights=weights),
-        features=inputs.features._replace(parts=x, axes=()),
-        axes={"y": dict(problem_axes(inputs.axes, len(inputs.batch)))},
-    )
+    return data._replace(x=x, y=y, weights=weights)
 
 
 def _signature(inputs: Inputs) -> tuple[Any, ...]:
     """Everything about a chunk but its rows."""
-    columns = [(part.dtype, part.shape[2]) for part in inputs.data.parts]
-    names = inputs.features.names, inputs.target_names, inputs.kinds, inputs.axes
-    return inputs.batch, inputs.targets, names, columns, len(inputs.data.x), inputs.data.is_sigma
+    data = inputs.data
+    columns = [(part.dtype, part.shape[2]) for part in data.parts]
+    axes = inputs.axes and problem_axes(inputs.axes, len(inputs.batch))
+    names = inputs.features.names, inputs.target_names, inputs.kinds, axes or (), inputs.origin
+    return inputs.batch, inputs.targets, names, columns, len(data.x), data.is_sigma, data.drop

@@ -107,7 +107,9 @@ def _each_degree(job: Job, rows: Batch) -> Iterator[tuple[Terms, Outcome]]:
         summary, method, _ = summarise_rows(job.task, engine, rows, job.refuse_invalid)
     for degree in range(1, full.degree + 1):
         task = task_of(replace(job.options, degree=degree), job.inputs)
-        task = task._replace(sum_length=job.task.sum_length, noise_floor=job.task.noise_floor)
+        task = task._replace(
+            sum_length=job.task.sum_length, noise_floor=job.task.noise_floor, needs_factor=True
+        )
         if summary is None:
             outcome = solve_rows(task, engine, rows, job.refuse_invalid)
         else:

@@ -1,5 +1,6 @@
 """The last step of every call: the `Fit`, and the one warning that it may give."""
 
+import math
 import os
 import sys
 import warnings
@@ -7,10 +8,12 @@ import warnings
 import numpy as np
 
 from ..libraries import NUMPY, backend_of, download, to_host
+from ..numerics.indexing import any_design
+from ..numerics.packed import row_start
 from ..numerics.trees import on_host, take
 from ..results.fit import Fit
 from ..results.state import Description, State
-from ..solution.records import Solution, Status, unpack_factor
+from ..solution.records import Solution, Status
 
 
 class RankWarning(UserWarning):
@@ -52,12 +55,11 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
     terms = fit.description.terms
     deficient = to_host(solution.status) == Status.RANK_DEFICIENT
     names = ("intercept",) * terms.first + fit.names
-    dependent = np.flatnonzero(to_host(solution.designs.dependent).any(axis=0))
-    example = take(solution.designs, np.flatnonzero(deficient.any(axis=1))[:1])
-    combinations = unpack_factor(terms, to_host(example.factor))[0] != 0
-    causes, constant = [], False
-    for term in dependent[:5]:
-        others = [names[other] for other in np.flatnonzero(combinations[term, 1:term]) + 1]
+    dependent = np.flatnonzero(any_design(to_host(solution.designs.dependent)))
+    example = take(solution.designs, np.array([deficient.argmax() // deficient.shape[1]]))
+    factor, causes, constant = to_host(example.factor)[0], [], False
+    for term in dependent[: 5 * factor.any()]:
+        others = [names[other] for other in np.flatnonzero(factor[row_start(term) :][1:term]) + 1]
         if not to_host(example.dependent)[0, term]:
             causes.append(f"{names[term]!r} depends on earlier columns")
         elif others:
@@ -68,8 +70,8 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
     more = f"; and {len(dependent) - 5} more" * (len(dependent) > 5)
     subject = (
         "The problem is"
-        if deficient.size == 1
-        else f"{deficient.sum():,} of {deficient.size:,} problems are"
+        if (count := math.prod(fit.shape)) == 1
+        else f"{np.count_nonzero(deficient):,} of {count:,} problems are"
     )
     fix = "Drop the dependent columns, or pass ridge=."
     if (rows := int(to_host(example.nobs)[0])) < len(fit.names):

@@ -9,6 +9,7 @@ from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
 from ..libraries import NUMPY, any_traced
 from ..results.fit import Fit
+from ..solve.census import without_short_groups
 from ..solve.chunks import solve_rows
 from ..sources.groups import Groups
 from .finish import finish
@@ -36,9 +37,11 @@ def fit_groups(
         source = Groups(inputs.data, targets_differ(inputs.data), segments, order).placed(
             job.engine
         )
+        source, slots = without_short_groups(task, job.engine, source, job.refuse_invalid)
         outcome = solve_rows(task, job.engine, source, job.refuse_invalid)
         description = job.description(batch=(segments.count,), groups=labels)
-        return finish(description, job.state(outcome, source, estimator), outcome.needs_no_warning)
+        state = job.state(outcome, source, estimator)._replace(slots=slots)
+        return finish(description, state, outcome.needs_no_warning)
 
 
 def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:

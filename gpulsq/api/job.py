@@ -48,6 +48,7 @@ def task_of(
         method=options.method,
         sum_length=longest_sum(terms.size),
         last_digits_rows=last_digits_rows,
+        needs_factor=options.cov != "classical" or (data.is_sigma and options.penalty is None),
     )
 
 

@@ -35,6 +35,8 @@ def cases(many: int) -> list[Case]:
     close, close_y = data(3, 40, 3)
     close[..., 2] = close[..., 1] + 1e-5 * close[..., 2]
     single = tuple(array.astype(np.float32) for array in data(5, 40, 3))
+    network = np.concatenate([np.eye(66), np.eye(66) - np.eye(66, k=1)])
+    motion, coherence = rng.normal(size=(132, 2)), rng.uniform(0.1, 1, (132, 2))
     return [
         Case("batch", fit, data(5, 32, 3), {}, traces=True),
         Case("batch, float32", fit, single, {}),
@@ -43,6 +45,8 @@ def cases(many: int) -> list[Case]:
         Case("polynomial", fit, data(2, 150, 4), {"degree": 3}),
         Case("weights", fit, (X, y), {"weights": rng.uniform(0, 2, 300)}),
         Case("cube with gaps", fit, (X[:40], cube), {"missing": "drop"}),
+        Case("wide, weights by target", fit, (network, motion), {"weights": coherence}),
+        Case("own constant", fit, (np.c_[X, np.full(300, 2.0)], y), {"intercept": False}),
         Case("accurate path", fit, (close, close_y), {}),
         Case("accurate path, 8 features", fit, data(2, 40, 8, noise=1e-6), {}),
         Case("dependent columns", fit, (X[:, [0, 1, 0]], y), {}),

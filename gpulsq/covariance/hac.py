@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..libraries import Array, backend_of
+from ..numerics.packed import packed
 from ..numerics.trees import concat, fold
 from ..sources.rows import RowSource
 from .protocol import Robust, Share, along_rows, outer
@@ -19,6 +20,9 @@ class NeweyWest:
     lags: int
 
     def share(self, second_pass: SecondPass, is_whole: bool) -> Share:
+        if is_whole and (meat := second_pass.meat_by_kernels(0.0, self.lags)) is not None:
+            return Robust(meat)
+
         def of_blocks(_: RowSource, blocks: Iterator[Whitened]) -> Any:
             share = fold(SerialShare.merged, map(self._of_block, blocks))
             return share.robust() if is_whole else share
@@ -63,7 +67,7 @@ class SerialShare(NamedTuple):
         in_heads = xp.where(at < self.edge_rows, at, at - self.edge_rows + lags)
         in_tails = xp.where(at >= lags - later.edge_rows, at + lags, at + later.edge_rows)
         return SerialShare(
-            meat=self.meat + later.meat + across + across.mT,
+            meat=self.meat + later.meat + packed(across + across.mT),
             head=along_rows(concat([self.head, later.head], 2), in_heads),
             tail=along_rows(concat([self.tail, later.tail], 2), in_tails),
             edge_rows=xp.clip(self.edge_rows + later.edge_rows, max=lags),

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from ..libraries import Array, backend_of
+from ..numerics.packed import packed
 from ..numerics.products import inner_products
 from ..numerics.trees import added
 from .second_pass import SecondPass
@@ -11,9 +12,9 @@ from .second_pass import SecondPass
 class Robust(NamedTuple):
     """The covariance is rss * F' meat F, before any small-sample correction."""
 
-    meat: Array  # (designs, targets, terms, terms)
+    meat: Array  # (designs, targets, packed triangle of the terms)
     clusters: Array | None = None  # (designs, targets)
-    unit_leverage: Array | None = None  # HC2, HC3: projects onto the rows of leverage 1
+    unit_leverage: Array | None = None  # HC2, HC3: projects onto the rows of leverage 1; packed too
 
     def merged(self, later: "Robust") -> "Robust":
         return added(self, later)
@@ -39,7 +40,7 @@ class Estimator(Protocol):
 
 
 def outer(scores: Array) -> Array:
-    return inner_products(scores, scores)
+    return packed(inner_products(scores, scores))
 
 
 def along_rows(values: Array, index: Array) -> Array:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..kernels.engine import Engine
-from ..libraries import Array, backend_of
+from ..libraries import Array, any_traced, backend_of
 from ..numerics.arithmetic import unit_roundoff
-from ..numerics.indexing import slices
+from ..numerics.indexing import Positions, slices
 from ..numerics.powers_of_two import power_of_two
 from ..numerics.products import column_sums
 from ..numerics.trees import Tree, added, concat, fold, in_order, take
@@ -29,18 +29,22 @@ class Whitened(NamedTuple):
     usable: Array | None  # (designs, rows, 1)
 
     def scores(self) -> Array:
-        """(designs, targets, rows, terms)"""
-        return self.matrix[:, None, ...] * self.residuals.mT[..., None]
+        return scores_of(self.matrix, self.residuals)
 
-    def left_out(self, power: float) -> tuple[Array, Array]:
-        """Residuals over a power of one minus their leverage, with 0 for the rows of leverage 1;
-        and those rows marked by a 1, as (designs, rows, 1)."""
+    def left_out_scales(self, power: float) -> tuple[Array, Array]:
+        """1 over a power of one minus each row's leverage, with 0 for the rows of leverage 1; and
+        those rows marked by a 1. Both are (designs, rows, 1)."""
         backend = backend_of(self.matrix)
         xp = backend.xp
         rest = 1 - xp.vecdot(self.matrix, self.matrix)[..., None]
         has_unit_leverage = rest <= LEVERAGE_MARGIN * unit_roundoff(rest)
-        scaled = self.residuals / xp.where(has_unit_leverage, 1.0, rest) ** power
-        return xp.where(has_unit_leverage, 0.0, scaled), backend.cast(has_unit_leverage)
+        scales = xp.where(has_unit_leverage, 1.0, rest) ** -power
+        return xp.where(has_unit_leverage, 0.0, scales), backend.cast(has_unit_leverage)
+
+
+def scores_of(matrix: Array, residuals: Array) -> Array:
+    """(designs, targets, rows, terms)"""
+    return matrix[:, None, ...] * residuals.mT[..., None]
 
 
 class SecondPass(NamedTuple):
@@ -49,34 +53,49 @@ class SecondPass(NamedTuple):
     source: RowSource
     solution: Solution
 
+    def meat_by_kernels(self, leverage_power: float, lags: int) -> Array | None:
+        engine, terms, source, solution = self
+        if engine.kernels is None or source.is_streamed(engine):
+            return None
+        return engine.kernels.robust_meat(
+            terms, source.placed(engine), solution, leverage_power, lags
+        )
+
     def reduce(
-        self, function: Callable[[RowSource, Iterator[Whitened]], Tree], least_rows: int = 16
+        self,
+        function: Callable[[RowSource, Iterator[Whitened]], Tree],
+        least_rows: int = 16,
+        holds_scores: bool = True,
     ) -> Tree:
         """`function` of the blocks of a few designs and targets at a time, joined on those axes."""
-        budget, size = self.engine.backend.block_values, self.terms.size
+        backend, size = self.engine.backend, self.terms.size
+        budget, per_target = backend.block_values, size if holds_scores else 1
+        per_row = 0 if holds_scores else size * size
 
-        def of_bundle(bundle: RowSource, solved: Solution) -> Tree:
-            parts = []
-            for cut in slices(bundle.width, budget // (256 * size)):
+        def of_bundle(at: Positions, bundle: RowSource) -> Tree:
+            solved, parts = take(self.solution, at), []
+            for cut in slices(bundle.width, budget // (256 * per_target)):
                 part = bundle.select_targets(cut)
-                rows = max(budget // (part.count * part.width * size), least_rows, size)
+                values = part.count * max(part.width * per_target, per_row)
+                rows = max((2 - holds_scores) * budget // values, least_rows, size)
                 own = Solution(solved.designs, take(solved.targets, cut, 1))
-                blocks = _whitened(self.terms, own, part.blocks(self.engine.backend, rows))
-                parts.append(function(part, blocks))
+                parts.append(function(part, _whitened(self.terms, own, part.blocks(backend, rows))))
             return concat(parts, 1)
 
-        cost = size * self.source.width
-        cuts = self.source.bundles(lambda rows: budget // (cost * (rows + least_rows)))
-        results = [(at, of_bundle(bundle, take(self.solution, at))) for at, bundle in cuts]
-        return in_order(*zip(*results, strict=True))
+        cost = max(per_target * self.source.width, per_row)
+        cuts = list(self.source.bundles(lambda rows: budget // (cost * (rows + least_rows))))
+        results = backend.map(
+            lambda cut: of_bundle(*cut), cuts, threaded=size <= 32 and holds_scores
+        )
+        return in_order([at for at, _ in cuts], results)
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """The sum of squared leave-one-out errors over the rss, and the number of rows that have
         none because their leverage is 1. Both are (designs, targets)."""
 
         def of_block(block: Whitened) -> Array:
-            errors, has_unit_leverage = block.left_out(1.0)
-            squares = column_sums(errors**2)
+            scales, has_unit_leverage = block.left_out_scales(1.0)
+            squares = column_sums((block.residuals * scales) ** 2)
             unit_leverage = column_sums(has_unit_leverage) + backend_of(squares).xp.zeros_like(
                 squares
             )
@@ -96,9 +115,9 @@ def _whitened(terms: Terms, solution: Solution, blocks: Iterable[Rows]) -> Itera
     for rows in blocks:
         root, y = rows.root(), centred(rows.y, targets.y_shift)
         matrix = term_columns(terms, ShiftedFeatures(rows.x, designs.shift, scale, root))
-        # The NaN of a design without an answer would reach the derivatives of the others.
-        matrix, y = (
-            xp.where(live, matrix, 0.0),
-            xp.where(live, y if root is None else y * root, 0.0),
-        )
-        yield Whitened(matrix @ factor.mT, (y - matrix @ targets.internal.mT) / norm, rows.usable)
+        y = y if root is None else y * root
+        if any_traced(live):  # the NaN of a design without an answer would reach all derivatives
+            matrix, y = xp.where(live, matrix, 0.0), xp.where(live, y, 0.0)
+        y -= matrix @ targets.internal.mT
+        y /= norm
+        yield Whitened(matrix @ factor.mT, y, rows.usable)

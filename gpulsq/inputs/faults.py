@@ -19,6 +19,19 @@ def has_gaps(part: Any) -> bool:
     return _first(part, lambda xp, values: xp.isnan(values), unmasked_only=False) is not None
 
 
+def all_valid(data: Data) -> bool:
+    """A quick test of a few NumPy values. If it fails, `refuse_invalid` still has to look."""
+    for part in data.parts:
+        if np.isinf(part).any() if data.drop else not np.isfinite(part).all():
+            return False
+    weights = data.weights
+    if weights is None:
+        return True
+    return (
+        weights.dtype.kind in "fiub" and not (weights <= 0 if data.is_sigma else weights < 0).any()
+    )
+
+
 def refuse_invalid(inputs: Inputs, missing: str) -> None:
     """Raise for the first value that no fit can take, if there is one."""
     data, features = inputs.data, inputs.features

@@ -79,6 +79,11 @@ class Layout:
         chosen = _subset(self.chosen, self.count, positions)
         return self if len(chosen) == self.count else replace(self, chosen=chosen)
 
+    def select_sets(self, sets: np.ndarray) -> Self:
+        """All the designs of some of the sets."""
+        per_set = self.designs_per_set
+        return self.select((sets[:, None] * per_set + np.arange(per_set)).ravel())
+
     def select_targets(self, positions: Positions) -> Self:
         targets = _subset(self.targets, self.width, positions)
         return self if len(targets) == self.width else replace(self, targets=targets)

@@ -80,11 +80,15 @@ def _with_kernels(array: Engine, terms: Terms) -> Engine | str:
             backend, device = NUMPY, None
         else:
             return f"JAX arrays on a {target.platform.upper()} reach kernels only through CuPy"
-    kernels: Kernels
+    if (kernels := kernels_of(backend)) is None:
+        return f"there are none for {backend.name} arrays"
+    return kernels.refusal(terms, device) or Engine(array.backend_name, backend, device, kernels)
+
+
+def kernels_of(backend: Backend) -> Kernels | None:
+    kernels: Kernels | None = None
     if backend is NUMPY:
         from .cpu.launch import CPU_KERNELS as kernels
     elif backend.name == "cupy":
         from .cuda.launch import CUDA_KERNELS as kernels
-    else:
-        return f"there are none for {backend.name} arrays"
-    return kernels.refusal(terms, device) or Engine(array.backend_name, backend, device, kernels)
+    return kernels

@@ -19,6 +19,7 @@ from ..summary.weights import ROW_COUNTS
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
 
+MAX_KERNEL_TERMS = 160  # beyond this, BLAS on shifted blocks is as fast
 MAX_SAMPLE_ROWS = 32
 
 
@@ -59,10 +60,25 @@ class Kernels(Protocol):
     def fit(self, task: Task, layout: Layout, extended: bool) -> Solution:
         """Shift, sum and solve in one go. Failures have the status REDO or NOT_FINITE."""
 
+    def shares_products(self, terms: Terms, targets: int) -> bool:
+        """Whether to try `fit_shared` for so many targets with such terms."""
+
+    def fit_shared(self, task: Task, layout: Layout) -> Solution | None:
+        """`fit` for separate targets that all have the same X, or None if that does not suit it."""
+
     def robust_meat(
-        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float
+        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float, lags: int
     ) -> Array | None:
-        """The meat of HC errors, or None where the array engine is the better one."""
+        """The packed meat of HC or HAC errors, or None where the array engine is the better one.
+
+        It is NaN where a leverage of 1 would divide a residual.
+        """
+
+    def unit_errors(self, terms: Terms, solution: Solution) -> Array | None:
+        """`Designs.unit_error` for every design, and NaN where that is undetermined; or None."""
+
+    def t_tails(self, statistic: Array, dof: Array | None) -> Array:
+        """Two-sided p-values, with one `dof` for all the entries on the last axis."""
 
     def direct_window(self, terms: Terms) -> int:
         """The longest windows that are quicker to fit one by one than from shared sums."""

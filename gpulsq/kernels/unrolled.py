@@ -8,13 +8,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Context, Decimal
 from functools import cache, partial
 from typing import Any
 
 from ..numerics.scalar import Function, with_primitives
 
+# In Python, these are several times quicker than double-double, and have more digits.
+DECIMALS = Context(prec=38, traps=[])
 MAX_EXPRESSION = 300  # characters; the parser limits how deeply brackets nest
 _VALUE = re.compile(r"\bv\d+")
+_LITERAL = re.compile(r"\b\d+(\.\d+(e[-+]\d+)?|e[-+]\d+)")
 
 
 class _Placeholder:
@@ -58,11 +62,22 @@ def _where(condition: Any, value: Any, otherwise: Any) -> Any:
     return value if condition else otherwise
 
 
+def _sqrt(value: Any) -> Any:
+    if isinstance(value, _Placeholder):
+        return value.record("sqrt({0}) if {0} >= 0.0 else nan")
+    return math.sqrt(value)
+
+
 def unrolled(
-    function: Callable[..., list[Any]], lengths: Sequence[int], *fixed: Any, is_lean: bool = True
+    function: Callable[..., list[Any]],
+    lengths: Sequence[int],
+    *fixed: Any,
+    number: type = float,
+    is_lean: bool = True,
 ) -> Function:
     """`function(*fixed, *lists)` as a function of the lists alone, which have these `lengths`.
 
+    They hold a `number`: floats, or decimals, which need the context `DECIMALS`.
     The lean form takes every `all_of` to hold, and hands over to the full form if one does not.
     """
     lines: list[str] = []
@@ -75,17 +90,32 @@ def unrolled(
     lines += [f"{values} = {name}" for name, values in zip(names, lists, strict=True)]
 
     def all_of(condition: Any) -> bool:
+        if not isinstance(condition, _Placeholder):
+            return condition
         if is_lean:
             lines.append(f"if not {condition}: return full()({arguments})")
         return is_lean
 
-    root = _recorder("sqrt({0}) if {0} >= 0.0 else nan")
-    recorded = with_primitives(function, sqrt=root, where=_where, all_of=all_of)
+    recorded = with_primitives(function, sqrt=_sqrt, where=_where, all_of=all_of)
     lines.append(f"return {recorded(*fixed, *lists)}")
-    full = cache(partial(unrolled, function, lengths, *fixed, is_lean=False))
-    scope: dict[str, Any] = {"sqrt": math.sqrt, "inf": math.inf, "nan": math.nan, "full": full}
-    exec("\n    ".join([f"def flat({arguments}):", *_inlined(lines)]), scope)
+    full = cache(partial(unrolled, function, lengths, *fixed, number=number, is_lean=False))
+    scope: dict[str, Any] = {"inf": number("inf"), "nan": number("nan"), "full": full}
+    scope["sqrt"] = math.sqrt if number is float else _decimal_root
+
+    def constant(literal: re.Match[str]) -> str:
+        scope[name := f"constant{len(scope)}"] = number(float(literal[0]))
+        return name
+
+    body = "\n    ".join(_inlined(lines))
+    body = body if number is float else _LITERAL.sub(constant, body)
+    exec(f"def flat({arguments}):\n    {body}", scope)
     return scope["flat"]
+
+
+def _decimal_root(square: Decimal) -> Decimal:
+    """One step of Newton's method is several times quicker than `Decimal.sqrt`."""
+    root = Decimal(math.sqrt(square))
+    return (root + square / root) / 2 if root.is_normal() else root
 
 
 def _inlined(lines: list[str]) -> Iterator[str]:

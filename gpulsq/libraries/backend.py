@@ -104,7 +104,13 @@ class Backend:
         """`function` of each item; on several threads, if `threaded` and that helps."""
         return [function(item) for item in items]
 
-    def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
+    def join(
+        self,
+        function: Callable[[slice], Array],
+        cuts: Iterable[slice],
+        axis: int,
+        threaded: bool = True,
+    ) -> Array:
         """`function` of consecutive slices of an axis, concatenated along it."""
         return self.xp.concat([function(cut) for cut in cuts], axis=axis)
 

@@ -12,8 +12,8 @@ import numpy as np
 from array_api_compat import cupy as compatible
 
 from .backend import exponent_limit
-from .linalg import Array
-from .numpy import MutableBackend, NumPyAlgebra
+from .linalg import Array, LinearAlgebra
+from .numpy import MutableBackend
 from .pinned import SMALLEST_BYTES, upload
 
 SUM_RUN = 64  # the values that one reduction may add in a row
@@ -97,7 +97,7 @@ class CuPyBackend(MutableBackend):
         return total if whole == array.shape[0] else total + array[whole:].sum(axis=0)
 
 
-class CuPyAlgebra(NumPyAlgebra):
+class CuPyAlgebra(LinearAlgebra):
     def cholesky(self, matrices: Array) -> Array:
         # A failed factorisation is not flagged, but its rows no longer have unit length.
         # A single matrix goes to the routine for large ones, not to the one for batches.

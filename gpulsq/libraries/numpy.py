@@ -10,6 +10,9 @@ from .backend import Backend, Result, exponent_limit
 from .linalg import Array, LinearAlgebra
 from .threads import in_parallel
 
+SMALL_SUM = 1 << 14  # values; for more, the copy would cost more than the calls that it saves
+# NumPy's QR is unblocked up to 128 columns, where LAPACK's recursive one is several times as fast.
+RECURSIVE_COLUMNS, RECURSIVE_VALUES = range(32, 161), 1 << 16
 ARRAY_THREADS = 4  # more would only wait for the GIL, each holding its temporaries
 
 
@@ -50,7 +53,13 @@ class MutableBackend(Backend):
         array[self.xp.asarray(positions)] = values
         return array
 
-    def join(self, function: Callable[[slice], Array], cuts: Iterable[slice], axis: int) -> Array:
+    def join(
+        self,
+        function: Callable[[slice], Array],
+        cuts: Iterable[slice],
+        axis: int,
+        threaded: bool = True,
+    ) -> Array:
         """Without holding all the blocks beside the result."""
         start, *others = cuts
         first = function(start)
@@ -59,18 +68,31 @@ class MutableBackend(Backend):
         shape = (*first.shape[:axis], others[-1].stop, *first.shape[axis + 1 :])
         result, before = self.xp.empty(shape, dtype=first.dtype), (slice(None),) * axis
         result[(*before, start)] = first
-        self.map(lambda cut: result.__setitem__((*before, cut), function(cut)), others)
+        self.map(lambda cut: result.__setitem__((*before, cut), function(cut)), others, threaded)
         return result
 
 
 class NumPyAlgebra(LinearAlgebra):
     def triangle(self, matrices: Array) -> Array:
-        return self.xp.linalg.qr(matrices, mode="r")
+        *batch, rows, columns = matrices.shape
+        if columns not in RECURSIVE_COLUMNS or rows * columns < RECURSIVE_VALUES:
+            return np.linalg.qr(matrices, mode="r")
+        from scipy.linalg.lapack import dgeqrt
+
+        each = (dgeqrt(32, one)[0][:columns] for one in matrices.reshape(-1, rows, columns))
+        return np.triu(np.stack(list(each))).reshape(*batch, columns, columns)
 
 
 class NumPyBackend(MutableBackend):
     def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
         return array.reshape(shape)
+
+    def tree_sum(self, array: Array, axis: int) -> Array | None:
+        """NumPy adds pairwise along a contiguous axis."""
+        if array.size > SMALL_SUM or array.shape[axis] < 4:
+            return None
+        others = [other for other in range(array.ndim) if other != axis % array.ndim]
+        return np.ascontiguousarray(array.transpose(*others, axis)).sum(axis=-1)
 
     def assign(self, array: Array, positions: np.ndarray, values: Array) -> Array:
         if array.ndim == 1 or not array.size or not array.flags.c_contiguous:

@@ -40,6 +40,9 @@ def in_parallel(
     work: Callable[[int, int], object], count: int, step: int, threads: int | None = None
 ) -> None:
     """Call `work(start, stop)` for each `step` of `range(count)`, on whichever thread is free."""
+    if 0 < count <= step:
+        work(0, count)
+        return
     starts = itertools.count(0, step)
     stopped = False
 

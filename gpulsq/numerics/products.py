@@ -62,8 +62,10 @@ def _exact_product(left: DoubleDouble, right: DoubleDouble) -> DoubleDouble:
     """Ozaki's splitting: cut both operands into slices of so few bits that the library's own
     product of them has no rounding error."""
     xp = backend_of(left.high).xp
-    left_slices, left_scale = _slices(left)
-    right_slices, right_scale = (left_slices, left_scale) if right is left else _slices(right)
+    left_slices, left_scale = _scaled_slices(left)
+    right_slices, right_scale = (
+        (left_slices, left_scale) if right is left else _scaled_slices(right)
+    )
     products = left_slices.mT @ right_slices
     shape = (*products.shape[:-2], SLICES, left.shape[-1], SLICES, right.shape[-1])
     products = xp.reshape(products, shape)
@@ -71,15 +73,20 @@ def _exact_product(left: DoubleDouble, right: DoubleDouble) -> DoubleDouble:
     return exactly_times(result, left_scale.mT * right_scale)
 
 
-def _slices(values: DoubleDouble) -> tuple[Array, Array]:
+def _scaled_slices(values: DoubleDouble) -> tuple[Array, Array]:
     """The slices of columns scaled to at most unit norm, side by side, and the scales."""
     xp = backend_of(values.high).xp
     norms = xp.sqrt(column_sums(values.high * values.high))[..., None, :]
     exponent = exponent_of(norms + 2.0**-500)
     scaled = tree_map(lambda part: part * power_of_two(-exponent), values)
-    rest, slices = scaled.high, []
+    return concat(exact_slices(scaled), -1), power_of_two(exponent)
+
+
+def exact_slices(values: DoubleDouble) -> list[Array]:
+    """`SLICES` parts of columns of at most unit norm, whose products round only in the last."""
+    xp, rest, slices = backend_of(values.high).xp, values.high, []
     for index in range(1, SLICES):
         grid = 2.0 ** (SLICE_BITS * index)
         slices.append(xp.round(rest * grid) * (1 / grid))
         rest = rest - slices[-1]
-    return concat([*slices, rest + scaled.low], -1), power_of_two(exponent)
+    return [*slices, rest + values.low]

@@ -14,6 +14,7 @@ NAN = float("nan")
 
 # Squared norms inside this range have lost nothing to overflow or underflow.
 SMALLEST, LARGEST = 1e-140, 1e140
+TINY = 1e-60  # below this, the squared differences between values may underflow to 0
 
 
 def where(condition: Any, value: Any, otherwise: Any) -> Any:

@@ -28,7 +28,8 @@ class Fit(Statistics):
 
         For many problems, an object array of them.
         """
-        return to_polynomial(self.description, self._solved, self.shape)
+        solved = self._solved if self._slots is None else self._solved.pick(self._slots)
+        return to_polynomial(self.description, solved, self.shape)
 
     def plot(self, X: Any, y: Any, **options: Any) -> Any:
         """A matplotlib Figure of data, curve, band and residuals; for a rolling fit, of its paths.

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..libraries import Array, backend_of
 from ..numerics.arithmetic import diagonal, unit_roundoff
+from ..numerics.packed import unpacked
 from ..numerics.powers_of_two import exponent_of, norm_of, power_of_two, times_power_of_two
-from ..numerics.trees import take
+from ..numerics.trees import reshape, take
 from ..solution.records import unpack_factor
 from ..solve.elimination import eliminate_rows
 from ..terms.columns import to_raw_powers
@@ -78,6 +79,8 @@ def condition(terms: Terms, solved: Solved) -> Array:
     xp, identity = backend.xp, backend.xp.eye(terms.size, dtype=designs.nobs.dtype)
     if terms.size == 1:
         return xp.where(solved.answered, xp.ones_like(designs.nobs), xp.nan)
+    if not designs.factor.shape[-1]:
+        return xp.where(solved.answered, xp.inf + designs.nobs, xp.nan)
     regular = xp.all(solved.targets.status == 0, axis=2, keepdims=True)
     fitted = fitted_terms(terms, solved)[..., None] & regular[..., None, None]
     factor = unpack_factor(terms, designs.factor)
@@ -153,11 +156,22 @@ def errors(description: Description, solved: Solved, whitened: Array, determined
     xp = backend_of(whitened).xp
     unit, lengths = directions(whitened)
     if solved.robust is not None:
-        variance = xp.abs(xp.vecdot(unit @ solved.robust.meat, unit))
+        variance = xp.abs(quadratic_forms(solved.robust.meat, unit))
         determined = determined & (_variance_is_estimable(solved, unit, variance) | (lengths == 0))
         lengths = lengths * xp.sqrt(variance)
     scale = unit_variance_scale(description, solved)[..., None]
     return xp.where(determined, lengths * scale, xp.nan)
+
+
+def quadratic_forms(triangles: Array, vectors: Array) -> Array:
+    """Of packed matrices by target, (..., targets, packed), and (..., 1 or targets, k, terms)."""
+    backend, (*_, shared, count, size) = backend_of(vectors), vectors.shape
+    if shared > 1 or triangles.shape[-2] < max(count, size):
+        return backend.xp.vecdot(vectors @ unpacked(triangles, size), vectors)
+    left, right = np.tril_indices(size)
+    pairs = take(vectors[..., 0, :, :], left, -1) * take(vectors[..., 0, :, :], right, -1)
+    copies = backend.cast(backend.from_host(np.where(left == right, 1.0, 2.0)))
+    return triangles @ (pairs * copies).mT
 
 
 def _variance_is_estimable(solved: Solved, unit: Array, variance: Array) -> Array:
@@ -169,14 +183,14 @@ def _variance_is_estimable(solved: Solved, unit: Array, variance: Array) -> Arra
     xp, robust, targets = backend_of(unit).xp, solved.robust, solved.targets
     assert robust is not None
     roundoff = SANDWICH_MARGIN * unit_roundoff(variance)
-    of_products = roundoff / 64 * xp.vecdot(xp.abs(unit) @ xp.abs(robust.meat), xp.abs(unit))
+    of_products = roundoff / 64 * quadratic_forms(xp.abs(robust.meat), xp.abs(unit))
     typical = 1 / solved.designs.nobs  # the residuals have been scaled to a norm of 1
     of_residuals = xp.minimum((roundoff * targets.total / targets.residual) ** 2, 1e-8 * typical)
     is_estimable = (variance > of_products + of_residuals[..., None]) | (targets.residual == 0)[
         ..., None
     ]
     if robust.unit_leverage is not None:
-        is_estimable = is_estimable & (xp.vecdot(unit @ robust.unit_leverage, unit) < roundoff)
+        is_estimable = is_estimable & (quadratic_forms(robust.unit_leverage, unit) < roundoff)
     return is_estimable
 
 
@@ -199,24 +213,21 @@ def standard_errors(description: Description, solved: Solved) -> Array:
     return times_power_of_two(result, -exponent)
 
 
-def lacks_stored_errors(terms: Terms, solved: Solved) -> bool:
-    """Whether any answer needs more than `stored_errors`."""
-    designs, xp = solved.designs, backend_of(solved.designs.nobs).xp
-    lacking = (designs.unit_error == 0) | designs.dependent
-    return bool(xp.any(lacking[..., terms.first :] & solved.answered[..., None]))
-
-
-def stored_errors(description: Description, solved: Solved) -> Array:
-    """Classical standard errors from what the solver found, with no matrix for each problem."""
+def classical_errors(description: Description, solved: Solved, unit_errors: Array) -> Array:
+    """From (designs, terms) errors at unit variance, with no matrix for each problem."""
     terms, designs = description.terms, solved.designs
-    scale = unit_variance_scale(description, solved)[..., None]
-    exponent = terms.exponents(-designs.exponent)
-    return times_power_of_two(designs.unit_error * scale, exponent)[..., terms.first :]
+    unit_errors = reshape(unit_errors, designs.unit_error.shape)[..., terms.first :]
+    errors = unit_errors * unit_variance_scale(description, solved)[..., None]
+    backend = backend_of(errors)
+    if not backend.is_launch_bound and not backend.xp.any(designs.exponent):
+        return errors
+    return times_power_of_two(errors, terms.exponents(-designs.exponent)[..., terms.first :])
 
 
 def correlations(solved: Solved, whitened: Array) -> Array:
     xp, unit = backend_of(whitened).xp, directions(whitened)[0]
-    products = unit @ unit.mT if solved.robust is None else unit @ solved.robust.meat @ unit.mT
+    left = unit if solved.robust is None else unit @ unpacked(solved.robust.meat, unit.shape[-1])
+    products = left @ unit.mT
     squares = diagonal(products)
     roots = xp.sqrt(xp.where(squares > 0, squares, 1.0))
     return products / roots[..., None] / roots[..., None, :]

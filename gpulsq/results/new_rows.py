@@ -3,6 +3,7 @@
 import datetime
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,27 @@ from ..inputs.labels import grouping_of, null_rule, positions_of
 from ..inputs.objects import is_cftime
 from ..inputs.prepare import argument_of
 from ..inputs.shapes import split_x, weight_layout
+from ..kernels.engine import KERNEL_VALUES
 from ..libraries import NUMPY, Array, backend_of, viewed
 from ..libraries.origin import common_card, is_tensor
 from ..numerics.double_double import Number, rounded
 from ..numerics.indexing import slices
+from ..numerics.trees import tree_map
+from ..solution.records import Solution
 from ..sources.batch import CHUNK_VALUES
 from ..terms.protocol import Terms
 from . import inference
-from .prediction import Evaluate, at_rows, terms_at
+from .prediction import (
+    Evaluate,
+    at_rows,
+    fitted_values,
+    for_fitted_values,
+    terms_at,
+    under_one_shift,
+)
 from .state import Description, Solved
 
+KERNEL_TARGETS = 4  # for more, a matrix product is quicker
 SCALARS = (numbers.Number, str, datetime.date, datetime.timedelta)
 
 
@@ -36,9 +48,16 @@ def _is_scalar(value: Any) -> bool:
 
 class NewRows:
     def __init__(
-        self, description: Description, solved: Solved, batch: tuple[int, ...], X: Any, groups: Any
+        self,
+        description: Description,
+        solved: Solved,
+        slots: np.ndarray | None,
+        batch: tuple[int, ...],
+        X: Any,
+        groups: Any,
     ) -> None:
         self.description, self.solved, self.batch = description, solved, batch
+        self.slots = slots
         self.backend = backend_of(solved.designs.nobs)
         self.is_scalar = _is_scalar(X) and description.terms.features == 1
         if self.is_scalar:
@@ -70,30 +89,57 @@ class NewRows:
                 groups, "groups", self.rows, row_labels, null_rule("groups", None), self.card
             )
             positions = positions_of(wanted.labels, description.groups)
-            self.groups = positions[wanted.codes(self.rows)]
+            self.groups = (positions if slots is None else slots[positions])[
+                wanted.codes(self.rows)
+            ]
 
-    def evaluate(self, function: Evaluate) -> Array:
+    def fitted(self, by_kernels: bool) -> Array:
+        """(batch, rows, targets)"""
+        solved, terms = for_fitted_values(self.solved), self.description.terms
+        batch, designs, width = solved.targets.status.shape
+        is_plain = self.groups is None and self.slots is None and self.backend is NUMPY
+        if is_plain and (shared := under_one_shift(solved)):
+            values, others = self.evaluate(fitted_values, shared[0]), shared[1]
+            if len(others):
+                values[..., others] = self.evaluate(fitted_values, solved.pick(others, 1))
+            return values
+        is_plain = is_plain and all(backend_of(part) is NUMPY for part in self.parts)
+        is_large = batch * self.rows * terms.size >= KERNEL_VALUES
+        if is_plain and is_large and by_kernels and designs == 1 and width <= KERNEL_TARGETS:
+            from ..kernels.cpu.passes import fitted_values as by_kernel
+
+            by_design = tree_map(lambda part: part[:, 0, 0], solved.designs)
+            solution = Solution(by_design, tree_map(lambda part: part[:, 0], solved.targets))
+            return self._by_chunks(lambda parts, _: by_kernel(terms, parts, solution))
+        return self.evaluate(fitted_values, solved)
+
+    def evaluate(self, function: Evaluate, solved: Solved) -> Array:
         """(batch, rows, targets)"""
         backend, terms = self.backend, self.description.terms
         budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
 
-        def of_rows(cut: slice) -> Array:
-            parts = (
-                self.parts
-                if cut.stop == self.rows and not cut.start
-                else (p[:, cut, :] for p in self.parts)
-            )
+        def of_rows(parts: tuple[Array, ...], cut: slice) -> Array:
             groups = None if self.groups is None else self.groups[cut]
             return backend.partitioned(
-                lambda parts, solved: at_rows(function, terms, solved, parts, groups, budget),
-                *(tuple(map(native, parts)), self.solved),
+                lambda parts, solved: at_rows(
+                    function, terms, solved, self.slots, parts, groups, budget
+                ),
+                *(parts, solved),
                 axes=2,
             )
 
+        return self._by_chunks(of_rows)
+
+    def _by_chunks(self, function: Callable[[tuple[Array, ...], slice], Array]) -> Array:
+        """`function` of the features of some rows, which are converted a chunk at a time."""
         if all(map(is_native, self.parts)) or not self.rows:
-            return of_rows(slice(0, self.rows))
-        step = CHUNK_VALUES // (terms.features * self.parts[0].shape[0])
-        return backend.join(of_rows, slices(self.rows, step), 1)
+            return function(tuple(map(native, self.parts)), slice(0, self.rows))
+
+        def of_chunk(cut: slice) -> Array:
+            return function(tuple(native(part[:, cut, :]) for part in self.parts), cut)
+
+        step = CHUNK_VALUES // (self.description.terms.features * self.parts[0].shape[0])
+        return self.backend.join(of_chunk, slices(self.rows, step), 1, threaded=False)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""
@@ -111,9 +157,11 @@ class NewRows:
             return xp.broadcast_to(reach, (*reach.shape[:3], x.shape[-2]))
 
         if kind == "mean":
-            return self.evaluate(of_mean)
+            return self.evaluate(of_mean, self.solved)
         relative = self._relative_noise(weights, sigma)
-        return xp.hypot(self.evaluate(of_mean), self.evaluate(of_noise) * relative)
+        return xp.hypot(
+            self.evaluate(of_mean, self.solved), self.evaluate(of_noise, self.solved) * relative
+        )
 
     def export(self, values: Array) -> Array:
         rows = () if self.is_scalar else (self.rows,)

@@ -48,6 +48,7 @@ class State(NamedTuple):
     method: Any  # an index into METHODS
     robust: Robust | None = None
     degree: Array | None = None  # (designs, targets), where each problem has its own
+    slots: Array | None = None  # for each group, the one stored for it; see solve/census.py
 
 
 class Solved(NamedTuple):
@@ -72,9 +73,9 @@ class Solved(NamedTuple):
 
 def solved_of(description: Description, state: State) -> Solved:
     designs, targets = state.solution
-    *mapped, _, width = targets.status.shape
-    batch = (*mapped, *description.batch)
-    shape = (math.prod(batch), math.prod(description.targets) // width)
+    *mapped, count, width = targets.status.shape
+    per_set = math.prod(description.targets) // width
+    shape = (math.prod(mapped) * count // per_set, per_set)
 
     def regular(tree: Any, axes: int, count: int) -> Any:
         def reshape(array: Array) -> Array:

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ..inputs.convert import dtype_of
 from ..inputs.options import METHODS, require_choice
+from ..kernels.engine import kernels_of
+from ..kernels.protocol import Kernels
 from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
 from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin
@@ -18,9 +21,10 @@ from . import inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
 from .distributions import f_tail, t_tails
 from .new_rows import NewRows
-from .prediction import fitted_values
 from .state import Solved, State, in_float64, solved_of
 from .stored import Stored, read_only
+
+KERNEL_STATISTICS = 1 << 14  # fewer parameters than this are not worth compiling for
 
 
 class Statistics(Stored):
@@ -129,7 +133,8 @@ class Statistics(Stored):
     @cached_property
     def cond(self) -> Array:
         """The condition number of the shifted, scaled design; infinite if it is singular."""
-        return self._of_model(inference.condition)
+        terms = self.description.terms
+        return self._compute(lambda _: self._in_blocks(partial(inference.condition, terms)))
 
     # Uncertainty. NaN wherever the data does not determine the quantity.
 
@@ -140,9 +145,8 @@ class Statistics(Stored):
     @cached_property
     def cov(self) -> Array:
         self._require_errors()
-        return self._compute(
-            lambda solved: inference.covariance(self.description, solved), self._error_dtype
-        )
+        covariance = partial(inference.covariance, self.description)
+        return self._compute(lambda _: self._in_blocks(covariance), self._error_dtype)
 
     @cached_property
     def tvalues(self) -> Array:
@@ -203,7 +207,7 @@ class Statistics(Stored):
         Frames are matched by column name. With `groups`, each row is predicted by its own group.
         """
         with self._new_rows(X, groups) as rows:
-            return rows.export(rows.evaluate(fitted_values))
+            return rows.export(rows.fitted(self.engine == "kernel"))
 
     def interval(
         self,
@@ -219,7 +223,10 @@ class Statistics(Stored):
         self._require_errors()
         require_choice("kind", kind, ("mean", "observation"))
         with self._new_rows(X, groups, weights, sigma) as rows:
-            centre, reach = rows.evaluate(fitted_values), rows.reach(level, kind, weights, sigma)
+            centre, reach = (
+                rows.fitted(self.engine == "kernel"),
+                rows.reach(level, kind, weights, sigma),
+            )
             return rows.export(centre - reach), rows.export(centre + reach)
 
     # For display, export and plots.
@@ -234,12 +241,19 @@ class Statistics(Stored):
             and not any_traced(self._state)
             and dtype_of(status) == np.int8
             and status.ndim >= 2
-            and math.prod(status.shape[-2:]) == math.prod(description.batch + description.targets)
+            and (
+                self._state.slots is not None
+                or math.prod(status.shape[-2:])
+                == math.prod(description.batch + description.targets)
+            )
         )
 
     def problem_at(self, position: int) -> Self:
         """The problem at a flat `position`, as a NumPy fit of its own in float64."""
-        index = np.unravel_index(position, self._solved.targets.status.shape)
+        shape = self._solved.targets.status.shape
+        entry, target = divmod(position, shape[1] * shape[2])
+        entry = entry if self._slots is None else self._slots[entry]
+        index = entry, *divmod(target, shape[2])
 
         def pick(array: Array) -> np.ndarray:
             starts = (int(at) % size for at, size in zip(index, array.shape, strict=False))
@@ -265,14 +279,25 @@ class Statistics(Stored):
         self._require_errors()
         description, solved = self.description, self._solved
         with self._computing():
-            is_stored = self._on_cuda_kernels and solved.robust is None
-            if is_stored and not inference.lacks_stored_errors(description.terms, solved):
-                return inference.stored_errors(description, solved)
+            terms, kernels = description.terms, self._kernels_for_many
+            if not solved.designs.factor.shape[-1]:
+                return self._estimates * np.nan
+            if kernels is not None and solved.robust is None:
+                unit_errors = kernels.unit_errors(terms, self._state.solution)
+                if unit_errors is not None:
+                    return inference.classical_errors(description, solved, unit_errors)
             return self._in_blocks(lambda part: inference.standard_errors(description, part))
 
     @property
-    def _on_cuda_kernels(self) -> bool:
-        return self.engine == "kernel" and self._backend.name == "cupy"
+    def _kernels(self) -> Kernels | None:
+        """Those that made the fit, if they can reach its arrays."""
+        is_reachable = self.engine == "kernel" and self._state.solution.status.ndim == 2
+        return kernels_of(self._backend) if is_reachable else None
+
+    @property
+    def _kernels_for_many(self) -> Kernels | None:
+        is_few = self._backend is NUMPY and math.prod(self._estimates.shape) < KERNEL_STATISTICS
+        return None if is_few else self._kernels
 
     @property
     def _estimates(self) -> Array:
@@ -286,7 +311,7 @@ class Statistics(Stored):
         solved = solved_of(fit.description, fit._state)
         with fit._backend.context_for((fit._state, X, *others), solved.targets.params):
             batch = self.shape[: len(self.shape) - len(self.description.targets)]
-            yield NewRows(self.description, solved, batch, X, groups)
+            yield NewRows(self.description, solved, self._slots, batch, X, groups)
 
     def _require_errors(self) -> None:
         if self.description.penalised:
@@ -297,9 +322,5 @@ class Statistics(Stored):
 
     def _t_tails(self, statistic: Array) -> Array:
         freedom = inference.reference_dof(self.description, self._solved)
-        tails = t_tails
-        if self._on_cuda_kernels:
-            from ..kernels.cuda.launch import CUDA_KERNELS
-
-            tails = CUDA_KERNELS.t_tails
+        tails = t_tails if self._kernels_for_many is None else self._kernels_for_many.t_tails
         return tails(statistic, None if freedom is None else freedom[..., None])

@@ -11,7 +11,7 @@ from ..libraries import Array, Backend, backend_of, imported, to_host
 from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin, origin_of
 from ..numerics.indexing import slices
-from ..numerics.trees import tree_map
+from ..numerics.trees import take, tree_map
 from .state import Description, Solved, State, solved_of
 
 _REGISTERED: set[type] = set()
@@ -53,6 +53,10 @@ class Stored:
             return solved_of(self.description, self._state)
 
     @property
+    def _slots(self) -> np.ndarray | None:
+        return None if self._state.slots is None else to_host(self._state.slots)
+
+    @property
     def _backend(self) -> Backend:
         return backend_of(self._state.solution.targets.params)
 
@@ -87,12 +91,14 @@ class Stored:
 
     def _compute(self, function: Callable[[Solved], Array], dtype: str | None = None) -> Array:
         with self._computing():
-            return self._export(self._in_blocks(function), dtype)
+            return self._export(function(self._solved), dtype)
 
     def _parameters(self, which: slice | int) -> Array:
         backend = self._backend
         with self._computing():
             values = self._state.solution.targets.params[..., which]
+            if self._slots is not None:
+                values = take(self._solved.targets.params[..., which], self._slots)
             shape = self.shape if which == 0 else (*self.shape, values.shape[-1])
             return self._deliver(backend.reshape(values, shape), self._dtype)
 
@@ -102,6 +108,7 @@ class Stored:
         with self._computing():
             xp, rest = backend.xp, values.shape[3:]
             values = xp.broadcast_to(values, (*self._solved.targets.status.shape, *rest))
+            values = values if self._slots is None else take(values, self._slots)
             return self._deliver(xp.reshape(values, (*self.shape, *rest)), dtype)
 
     def _deliver(self, values: Array, dtype: str | None) -> Array:

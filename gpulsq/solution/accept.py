@@ -13,11 +13,14 @@ scaled to a unit diagonal:
 from math import sqrt
 from typing import Any
 
-from ..numerics.scalar import in_range
+from ..numerics.scalar import LARGEST, in_range
 
 # Of a short float64 sum. This and `sum_error` are checked in tests/test_estimate.py.
 PLAIN_ERROR = 4e-16
 EXTENDED_ERROR = 1e-31
+# What double-double itself can leave of a dependent term, relative to the terms combined.
+EXTENDED_FLOOR = 2.0**-50
+SMALLEST_TOLERANCE = 2.0**-159  # for an empty column, which has no rounding at all
 COEF_TOLERANCE = 1e-11
 OTHER_TOLERANCE = 1e-8
 
@@ -38,6 +41,10 @@ def sum_error(length: Any) -> Any:
     return PLAIN_ERROR + 1.2e-17 * length
 
 
+def length_for_twice_the_error(length: int) -> int:
+    return 2 * length + 34
+
+
 def has_enough_rows(
     usable: Any, present: Any, min_rows: Any, zero_terms: Any, first: int, allow_wide: bool
 ) -> Any:
@@ -51,14 +58,24 @@ def has_enough_rows(
     return enough
 
 
-def rounding_share(rounding: Any, shift: Any, weight_sum: Any, squared_norm: Any) -> Any:
-    """The squared rounding of an input column, relative to its squared norm after the shift."""
-    return rounding * rounding * (1.0 + shift * shift * weight_sum / squared_norm)
+def squared_rounding(rounding: Any, shift: Any, weight_sum: Any, squared_norm: Any) -> Any:
+    """That of an input column, whose squared norm is given after the shift."""
+    return rounding * rounding * (squared_norm + shift * shift * weight_sum)
 
 
-def noise_share(noise: Any, weight_sum: Any, squared_norm: Any) -> Any:
-    """The same for a column's noise floor, which is absolute."""
-    return weight_sum * (noise * noise) / squared_norm
+def is_negligible(squared_norm: Any, squared_noise: Any) -> Any:
+    """Whether a shifted feature is only noise. Underflow looks the same; see inputs/underflow.py."""
+    return (squared_norm <= squared_noise) & (squared_norm < LARGEST)
+
+
+def smallest_pivot(error: Any, input_noise: Any) -> Any:
+    """Relative to its term's squared norm. With less, `factor_is_accepted` is sure to fail."""
+    return input_noise * 4.0 + error / (0.1 * OTHER_TOLERANCE)
+
+
+def is_near_mean(along_constant: Any, norm: Any) -> Any:
+    """Whether a column's shift is within a few of its standard deviations from its mean."""
+    return abs(along_constant) < norm * 0.999
 
 
 def constant_is_outside(outside_share: Any, error: Any, kappa: Any) -> Any:
@@ -67,12 +84,18 @@ def constant_is_outside(outside_share: Any, error: Any, kappa: Any) -> Any:
     return outside_share > CLEAR_MARGIN * error * kappa
 
 
+def terms_add_up_to_constant(outside_share: Any, covered: Any, error: Any, kappa: Any) -> Any:
+    """As a full set of dummies or B-splines does. The share is a square, and so cannot show that to
+    more than half the digits; `covered` is the mean of those terms' sum, which can."""
+    return (outside_share < kappa * (4.0 * error)) & (abs(covered - 1.0) < 1e-14)
+
+
 def factor_is_accepted(
     is_checked: bool, error: Any, kappa: Any, input_noise: Any, degree: Any
 ) -> Any:
     """Whether the full rank is beyond doubt and, if `is_checked`, the covariance accurate.
 
-    `input_noise` is the sum of `rounding_share` and `noise_share` over the features.
+    `input_noise` adds up each feature's squared rounding and noise floor over its squared norm.
     """
     if not is_checked:
         return (PLAIN_ERROR * kappa < 1e-3) & (kappa * input_noise < 0.25)

@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..inputs.data import Data
+from ..inputs.underflow import may_have_underflowed
 from ..libraries import Array, backend_of, load
 from ..numerics.packed import unpacked
+from ..numerics.trees import take
 from ..terms.protocol import Terms
 
 
@@ -31,7 +34,7 @@ class Designs(NamedTuple):
 
     `factor` packs, by rows, a lower triangular F with F'F = inverse(A'WA) for the internal terms.
     The row of a dependent term is instead a combination of terms that vanishes, over its
-    tolerance.
+    tolerance. If no design has errors to report, it may have no columns; see solve/stages/wide.py.
     """
 
     shift: Array  # (designs, features)
@@ -66,4 +69,13 @@ class Solution(NamedTuple):
 
 def unpack_factor(terms: Terms, factor: Array) -> Array:
     """(..., terms, terms) from the packed form."""
-    return backend_of(factor).xp.tril(unpacked(factor, terms.size))
+    xp = backend_of(factor).xp
+    if not factor.shape[-1]:
+        return xp.zeros((*factor.shape[:-1], terms.size, terms.size), dtype=factor.dtype)
+    return xp.tril(unpacked(factor, terms.size))
+
+
+def hides_underflow(terms: Terms, data: Data | None, designs: Designs) -> bool:
+    """Whether a dependent feature of unscaled `designs` may only be tiny."""
+    dependent = take(designs.dependent, terms.linear, -1)
+    return data is not None and may_have_underflowed(data, dependent, designs.shift)

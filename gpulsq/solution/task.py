@@ -22,6 +22,8 @@ class Task(NamedTuple):
     sum_length: int  # the most rows that the engine adds one after another
     last_digits_rows: float = 0  # with up to so many, each parameter and error owes 13 digits
     noise_floor: NoiseFloor | None = None
+    needs_factor: bool = False  # even of a problem that has no degrees of freedom
+    own_constant: int = 0  # the term that takes over the intercept; see solve/own_constant.py
 
     @property
     def whole_rows(self) -> float:

@@ -18,7 +18,7 @@ class ScaledAnswer(NamedTuple):
 
     internal: Number  # (designs, targets, terms)
     raw: Number  # (designs, targets, terms): of scaled, unshifted terms, less the shift of y
-    factor: Array  # (designs, terms, terms)
+    factor: Array | None  # (designs, terms, terms)
     rss: Array
     tss: Array
     has_constant: Array
@@ -34,7 +34,8 @@ def in_user_units(
 ) -> Solution:
     terms, backend = task.terms, backend_of(scaling.shift)
     xp, by_term = backend.xp, (scaling.shift.shape[0], terms.size)
-    internal, raw, factor = rounded(answer.internal), answer.raw, packed(answer.factor)
+    internal, raw = rounded(answer.internal), answer.raw
+    factor = scaling.shift[:, :0] if answer.factor is None else packed(answer.factor)
     residual, total = (xp.sqrt(xp.abs(s) * backend.cast(s > 0)) for s in (answer.rss, answer.tss))
     unit_error, dependent, status = answer.unit_error, answer.dependent, answer.status
     unit_error = xp.zeros(by_term, dtype=factor.dtype) if unit_error is None else unit_error
@@ -52,7 +53,7 @@ def in_user_units(
 
     usable, present = row_counts[:, USABLE], row_counts[:, PRESENT]
     zero_terms = _zero_terms(task, scaling, answer.norms)
-    rules = task.min_rows, zero_terms, terms.first, task.allow_wide
+    rules = task.min_rows, zero_terms, 1 if task.own_constant else terms.first, task.allow_wide
     enough = has_enough_rows(usable, present, *rules)[:, None]
     solved = enough & answer.finite
     if backend.name == "jax" or xp.any(~solved):  # a trace cannot branch on it

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..kernels.engine import Engine
 from ..numerics.trees import concat
-from ..solution.merge import join_targets
+from ..solution.merge import join_targets, with_equal_factors
 from ..solution.task import Task
 from ..sources.batch import Batch
 from ..sources.rows import RowSource
@@ -26,5 +26,9 @@ def solve_rows(
     outcomes = (solve_rows(task.for_chunk(c.data), engine, c, refuse_invalid) for c in chunks)
     solutions, methods, need_no_warning = zip(*outcomes, strict=True)
     share_design = source.data.y.shape[0] == 1 and not source.separate
-    solution = join_targets(task.terms, solutions) if share_design else concat(solutions)
+    solution = (
+        join_targets(task.terms, solutions)
+        if share_design
+        else concat(with_equal_factors(solutions))
+    )
     return Outcome(solution, max(methods), all(need_no_warning))

@@ -10,9 +10,9 @@ import numpy as np
 from ..inputs.layout import Layout
 from ..inputs.options import METHODS
 from ..kernels.engine import Engine
-from ..libraries import Array, any_traced, backend_of, download, to_host
+from ..libraries import any_traced, backend_of, download, to_host
 from ..solution.merge import merge_solutions
-from ..solution.records import Status
+from ..solution.records import Status, hides_underflow
 from ..solution.task import Task
 from ..sources.protocol import Source
 
@@ -24,6 +24,7 @@ class Stage(ABC):
 
     method: str  # one of METHODS: what `Fit.method` calls it
     is_final = False  # whether no later stage could do better
+    is_scaled = True  # if not, squares may underflow; see inputs/underflow.py
     repeats = False  # whether to try it again for as long as it settles a tenth of its problems
 
     @abstractmethod
@@ -33,7 +34,8 @@ class Stage(ABC):
     def solve(self, task: Task, engine: Engine, source: Any) -> Any:
         """A `Solution` in which the problems that it could not settle have the status REDO.
 
-        Any other tree of arrays by design will do, if it has a `status` with one column.
+        Any other tree of arrays by design will do, if it has a `status` with one column. None
+        means that on a closer look the stage does not suit them.
         """
 
 
@@ -52,25 +54,28 @@ def escalate(
 ) -> Outcome:
     """Invalid input shows as a sum that is not finite; only then is `refuse_invalid` called."""
     answer: Any = None
-    waiting, method = list(stages), 0
+    waiting, method, seen = list(stages), 0, set[int]()
     designs = targets = None  # where the problems of `source` stand in `answer`
     while waiting:
         stage = waiting.pop(0)
-        if not stage.suits(task, engine, source):
+        newer = stage.solve(task, engine, source) if stage.suits(task, engine, source) else None
+        if newer is None:
             continue
-        newer, method = stage.solve(task, engine, source), max(method, METHODS.index(stage.method))
-        if any_traced(status := newer.status):
+        method = max(method, METHODS.index(stage.method))
+        if any_traced(newer.status):
             return _under_tracing(Outcome(newer, np.int8(method)), waiting, task, engine, source)
+        found, unsettled = _review(stage, task, source, newer, refuse_invalid)
+        seen.add(found)
         answer = (
             newer
             if designs is None
             else merge_solutions(task.terms, answer, designs, targets, newer)
         )
-        unsettled, has_answer = _unsettled(status, source, refuse_invalid)
         if unsettled is None or stage.is_final:
-            # Under "auto", Cholesky accepts only designs of full rank.
-            is_checked_cholesky = task.method == "auto" and METHODS[method] == "cholesky"
-            return Outcome(answer, np.int8(method), has_answer and is_checked_cholesky)
+            needs_no_warning = Status.OK in seen and Status.RANK_DEFICIENT not in seen
+            return Outcome(answer, np.int8(method), needs_no_warning)
+        if unsettled.size == 1:
+            continue
         own_designs, own_targets = (np.flatnonzero(unsettled.any(axis=axis)) for axis in (1, 0))
         if stage.repeats and len(own_designs) < 0.9 * source.count:
             waiting.insert(0, stage)
@@ -84,25 +89,32 @@ def escalate(
     return Outcome(answer, np.int8(method))
 
 
-def _unsettled(
-    status: Array, source: Source, refuse_invalid: Callable[[], None]
-) -> tuple[np.ndarray | None, bool]:
-    """Which problems have no answer yet, or None if all do; and whether any is OK."""
+def _review(
+    stage: Stage, task: Task, source: Source, answer: Any, refuse_invalid: Callable[[], None]
+) -> tuple[int, np.ndarray | None]:
+    """The first of RANK_DEFICIENT and OK that any problem has, or else some other status; and
+    which problems have no answer yet, or None if all do."""
+    status = answer.status
     if math.prod(status.shape) > STATUS_DOWNLOAD:
-        xp = backend_of(status).xp
-        if isinstance(source, Layout) and not source.is_weighted:  # then all are OK, as a rule
-            best = worst = int(xp.max(status))
-        else:
-            best, worst = map(int, download([xp.min(status), xp.max(status)]))
-        if worst < Status.NOT_FINITE:
-            return None, best == Status.OK
+        xp, is_plain = backend_of(status).xp, isinstance(source, Layout) and not source.is_weighted
+        if is_plain and not xp.max(status):  # then all are OK, as a rule
+            return Status.OK, None
+        if not is_plain:
+            best, others = download([xp.min(status), xp.any(status & ~Status.TOO_FEW_ROWS.value)])
+            if not others:
+                return int(best), None
     status = to_host(status)
-    not_ok = np.count_nonzero(status)
-    if not not_ok or int(status.max()) < Status.NOT_FINITE:
-        return None, not_ok < status.size
-    if (status == Status.NOT_FINITE).any():
+    if not np.count_nonzero(status):
+        return Status.OK, None
+    is_deficient = status == Status.RANK_DEFICIENT.value
+    found = Status.RANK_DEFICIENT if np.count_nonzero(is_deficient) else int(status.min())
+    if np.count_nonzero(status == Status.NOT_FINITE.value):
         refuse_invalid()
-    return status >= Status.NOT_FINITE, False  # valid data can overflow too, until it is scaled
+    unsettled = status >= Status.NOT_FINITE.value  # valid data can overflow too, until it is scaled
+    is_doubtful = found == Status.RANK_DEFICIENT and not stage.is_scaled
+    if is_doubtful and hides_underflow(task.terms, source.data, answer.designs):
+        unsettled |= is_deficient
+    return found, unsettled if np.count_nonzero(unsettled) else None
 
 
 def _under_tracing(

@@ -47,12 +47,18 @@ def most_targets(task: Task, engine: Engine) -> int:
 
 
 def by_bundles(
-    solve: Callable[[RowSource], Solution], task: Task, engine: Engine, source: Source
+    solve: Callable[[RowSource], Solution],
+    task: Task,
+    engine: Engine,
+    source: Source,
+    squares_held: int = 4,
 ) -> Solution:
     """For a stage that reads the rows itself."""
 
     def of_targets(part: Any) -> Solution:
-        return part.rewound().map_bundles(solve, engine.backend, task.terms)
+        return part.rewound().map_bundles(
+            solve, engine.backend, task.terms, squares_held=squares_held
+        )
 
     return _by_targets(of_targets, task, engine, source)
 

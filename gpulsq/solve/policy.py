@@ -7,12 +7,18 @@ from ..kernels.engine import Engine
 from ..solution.task import Task
 from ..sources.protocol import Source
 from .escalate import Outcome, Stage, escalate
+from .own_constant import with_own_constant
 from .stages.cholesky import Cholesky
 from .stages.fused import FusedKernel
+from .stages.own_constant import OwnConstant
 from .stages.qr import QR
 from .stages.rank_revealing import RankRevealing
+from .stages.shared import SharedDesign
 from .stages.small import SmallProblem
+from .stages.wide import Wide
 from .stages.windows import WindowKernel, WindowScan
+
+_WIDE = Wide()
 
 
 def solve_source(
@@ -25,18 +31,24 @@ def solve_source(
 def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:
     """`escalate` passes over those that do not suit the problems that are left."""
     quick, later = _stages(task.method)
+    attempts: list[Stage] = []
     for stage in quick:
         if stage.suits(task, engine, source):
-            return stage, *later
-    return later
+            attempts.append(stage)
+            if not isinstance(stage, SharedDesign):
+                break
+    if attempts and not task.terms.intercept and (twin := with_own_constant(task, source.data)):
+        attempts = [*(OwnConstant(stage, twin) for stage in attempts), *attempts]
+    return *([_WIDE] if task.method in ("auto", "qr") else []), *attempts, *later
 
 
 @cache
 def _stages(method: str) -> tuple[list[Stage], list[Stage]]:
-    """The first attempts, of which the first that suits is taken, and the stages after it."""
+    """The first attempts, from which `stages_for` chooses, and the stages after them."""
     if method == "qr":
         return [], [QR()]
     precise = [
+        SmallProblem("extended"),
         FusedKernel("extended"),
         WindowKernel("extended"),
         WindowScan(reanchors=False),
@@ -46,7 +58,13 @@ def _stages(method: str) -> tuple[list[Stage], list[Stage]]:
     if method == "extended":
         return [], precise
     plain = "cholesky" if method == "auto" else method
-    quick = [SmallProblem(), FusedKernel(plain), WindowKernel(plain), Cholesky(plain)]
+    quick = [
+        SmallProblem(plain),
+        SharedDesign(),
+        FusedKernel(plain),
+        WindowKernel(plain),
+        Cholesky(plain),
+    ]
     if method == "auto":
         return quick, [*precise, QR()]
     return quick, [RankRevealing(plain), RankRevealing("extended")]

@@ -6,20 +6,23 @@ A stream cannot go back, so each chunk must pass the error estimate before its r
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..inputs.data import Data
 from ..kernels.engine import Engine
-from ..libraries import Array
+from ..libraries import Array, backend_of
 from ..numerics.arithmetic import diagonal
 from ..numerics.scalar import is_finite
 from ..solution.accept import LAST_DIGITS_ROWS
-from ..solution.records import REDO, Status
+from ..solution.records import REDO, Status, hides_underflow
 from ..solution.task import Task
 from ..sources.protocol import Source
 from ..sources.rows import RowSource
+from ..summary.column_stats import fitted_to_terms
 from ..summary.gram import Summary
-from ..summary.merge import mergeable
+from ..summary.merge import mergeable, rebased
 from ..summary.weights import USABLE
 from .escalate import Outcome, Stage, escalate
 from .from_sums import solve_nearby
+from .own_constant import with_own_constant
 from .stages.cholesky import solve_cholesky
 
 
@@ -37,21 +40,25 @@ class SumChunk(Stage):
 
     def solve(self, task: Task, engine: Engine, source: Source) -> CheckedSummary:
         xp = engine.backend.xp
+        alone = task if self.extended else task_for_chunks(task, source.data)
+
+        def in_double_double(summary: Summary) -> CheckedSummary:
+            gram, _, squares, _ = summary.sums
+            finite = is_finite(xp.sum(diagonal(gram.high), axis=-1) + xp.sum(squares.high, axis=-1))
+            status = xp.astype(~finite, xp.int8)[:, None] * Status.NOT_FINITE.value
+            return CheckedSummary(summary._replace(sets=None), status)
 
         def checked(summary: Summary) -> CheckedSummary:
-            gram, _, squares, row_counts = summary.sums
-            if self.extended:
-                finite = is_finite(
-                    xp.sum(diagonal(gram.high), axis=-1) + xp.sum(squares.high, axis=-1)
-                )
-                status = xp.astype(~finite, xp.int8)[:, None] * Status.NOT_FINITE.value
-                return CheckedSummary(summary._replace(sets=None), status)
-            status = solve_nearby(solve_cholesky, task, engine, summary).status
+            designs, targets = solve_nearby(solve_cholesky, alone, engine, summary)
+            status, is_deficient = targets.status, targets.status == Status.RANK_DEFICIENT.value
+            if xp.any(is_deficient) and hides_underflow(alone.terms, source.data, designs):
+                status = xp.where(is_deficient, REDO, status)
             worst = xp.max(status, axis=-1, keepdims=True)
-            is_harmless = (worst == REDO) & (row_counts[:, USABLE, None] == 0)
-            return CheckedSummary(mergeable(task.terms, summary), xp.where(is_harmless, 0, worst))
+            status = xp.where(is_sound(status, summary), 0, worst)
+            return CheckedSummary(for_merging(task, alone, summary), status)
 
-        return source.map_summaries(checked, engine, task.terms, self.extended)
+        function = in_double_double if self.extended else checked
+        return source.map_summaries(function, engine, alone.terms, self.extended)
 
 
 def summarise_rows(
@@ -63,9 +70,17 @@ def summarise_rows(
         # So few rows may be the whole problem, which then needs 13 digits. `Fit.method` should say
         # "extended" only if the final solve uses them.
         stages = [SumChunk("cholesky", extended=True)]
+    checked, method, _ = escalate(stages, task, engine, source.placed(engine), refuse_invalid)
+    return Outcome(checked.summary, method)
+
+
+def task_for_chunks(task: Task, data: Data | None) -> Task:
+    """The one by which plain sums of some rows are made and judged."""
+    twin = with_own_constant(task._replace(ridge=None), data)
     # Without a ridge, a chunk with as many rows as terms is an exact fit and skips the test of its
     # rss. As part of a larger problem it must not, so it gets a ridge of 0.
-    alone = task._replace(
+    return task._replace(
+        terms=(twin or task).terms,
         ridge=0.0,
         min_rows=0,
         allow_wide=False,
@@ -73,5 +88,18 @@ def summarise_rows(
         last_digits_rows=0,
         noise_floor=None,
     )
-    checked, method, _ = escalate(stages, alone, engine, source.placed(engine), refuse_invalid)
-    return Outcome(checked.summary, method)
+
+
+def is_sound(status: Array, summary: Summary) -> Array:
+    """(designs, 1): whether sums that gave these statuses may be merged with others."""
+    worst = backend_of(status).xp.max(status, axis=-1, keepdims=True)
+    is_empty = summary.sums.row_counts[:, USABLE, None] == 0
+    return (worst < Status.NOT_FINITE.value) | ((worst == REDO) & is_empty)
+
+
+def for_merging(task: Task, alone: Task, summary: Summary) -> Summary:
+    """A plain summary for the task `alone` in the form that `task` merges."""
+    summary = mergeable(alone.terms, summary)
+    if alone.terms is task.terms:
+        return summary
+    return rebased(alone.terms, summary, fitted_to_terms(task.terms, summary.scaling))

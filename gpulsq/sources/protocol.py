@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, Self
 
+from ..inputs.data import Data
 from ..kernels.engine import Engine
 from ..numerics.indexing import Positions
 from ..numerics.trees import Tree
@@ -19,6 +20,10 @@ class Source(Protocol):
 
     @property
     def width(self) -> int: ...
+
+    @property
+    def data(self) -> Data | None:
+        """What the rows are taken from, or None if they are gone."""
 
     def select(self, designs: Positions) -> Self:
         """Some of the designs, in ascending order."""

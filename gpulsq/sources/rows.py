@@ -11,8 +11,10 @@ import numpy as np
 
 from ..inputs.data import Data, gather_rows
 from ..inputs.layout import Layout, as_array
+from ..inputs.underflow import may_have_underflowed
 from ..kernels.engine import Engine
 from ..libraries import Backend, put, to_host
+from ..numerics.arithmetic import diagonal
 from ..numerics.indexing import Positions, slices
 from ..numerics.products import without_remainder
 from ..numerics.trees import PairwiseFold, Tree, added, assign, fold, in_order, take
@@ -78,18 +80,23 @@ class RowSource(Layout, ABC):
         backend: Backend,
         terms: Terms,
         rows_held: float = math.inf,
+        squares_held: int = 4,
     ) -> Tree:
-        """`function` of bundles that fit a temporary with up to `rows_held` rows of each design."""
+        """`function` of bundles that fit a temporary with up to `rows_held` rows of each design,
+        and `squares_held` matrices of the size of its Gram matrix."""
 
         def per_bundle(length: int) -> int:
-            values = (terms.size + self.width) * (min(length, rows_held) + 4 * terms.size)
+            values = (terms.size + self.width) * (
+                min(length, rows_held) + squares_held * terms.size
+            )
             return int(backend.block_values // values)
 
         positions, bundles = zip(*self.bundles(per_bundle), strict=True)
         if len(bundles) == 1:
             return function(self)
         # Large problems keep the cores busy by themselves.
-        are_small = terms.size <= 32 and len(bundles) * 8 <= self.count
+        side = terms.size if squares_held else self.longest
+        are_small = side <= 32 and len(bundles) * 8 <= self.count
         return in_order(positions, backend.map(function, bundles, threaded=are_small))
 
     def map_summaries(
@@ -106,6 +113,24 @@ class RowSource(Layout, ABC):
         rows = backend.block_values // ((terms.features + self.width) * self.count)
         stats = fold(merge_column_stats, map(column_stats, self.blocks(backend, max(16, rows))))
         return fitted_to_terms(terms, stats.scaling)
+
+    def in_good_scaling(
+        self,
+        backend: Backend,
+        terms: Terms,
+        summarise: Callable[[Scaling], Tree],
+        as_sums: Callable[[Tree], Sums],
+    ) -> tuple[Scaling, Tree]:
+        """A long design is first tried with the scaling of a sample, which saves a pass."""
+        if self.longest > 8 * SCALING_SAMPLE_ROWS and (terms.intercept or not terms.is_shifted):
+            stats = column_stats(self.sample(backend, SCALING_SAMPLE_ROWS))
+            summary = summarise(scaling := fitted_to_terms(terms, stats.scaling))
+            sums = as_sums(summary)
+            is_empty = take(diagonal(sums.gram.high), terms.linear, -1) == 0
+            is_good = backend.xp.all(shifted_well(terms, sums, share=0.5))
+            if is_good and not may_have_underflowed(self.data, is_empty, scaling.shift):
+                return scaling, summary
+        return (scaling := self.scaling(backend, terms)), summarise(scaling)
 
     def sums(self, engine: Engine, terms: Terms, scaling: Scaling, extended: bool) -> Sums:
         """By the kernels where they suit, and otherwise block by block."""
@@ -150,18 +175,9 @@ class RowSource(Layout, ABC):
     def _of_extended_summary(
         self, function: Callable[[Summary], Any], engine: Engine, terms: Terms
     ) -> Any:
-        """A long design is first tried with the scaling of a sample, which saves a pass."""
-        backend = engine.backend
-        if self.longest > 8 * SCALING_SAMPLE_ROWS and (terms.intercept or not terms.is_shifted):
-            stats = column_stats(self.sample(backend, SCALING_SAMPLE_ROWS))
-            scaling = fitted_to_terms(terms, stats.scaling)
-            sums = self.sums(engine, terms, scaling, extended=True)
-            if backend.xp.all(shifted_well(terms, sums, share=0.5)):
-                return function(Summary(scaling, sums, self.sets))
-        scaling = self.scaling(backend, terms)
-        return function(
-            Summary(scaling, self.sums(engine, terms, scaling, extended=True), self.sets)
-        )
+        sums_in = partial(self.sums, engine, terms, extended=True)
+        scaling, sums = self.in_good_scaling(engine.backend, terms, sums_in, lambda sums: sums)
+        return function(Summary(scaling, sums, self.sets))
 
     def _gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""

@@ -14,6 +14,8 @@ from .rows import EXTENDED_COST
 
 
 class Summarised:
+    data = None
+
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
         self.count, self.width = summary.scaling.y_shift.shape

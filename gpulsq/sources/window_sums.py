@@ -38,7 +38,7 @@ class Runs(WindowRuns):
         return replace(self, layout=self.layout.select(designs), scaling=scaling, carry=carry)
 
 
-def runs_of(backend: Backend, terms: Terms, groups: Groups, window: int, run: int) -> Runs:
+def runs_of(backend: Backend, groups: Groups, window: int, run: int) -> Runs:
     segments = groups.segments
     group, index = ragged_range(-(-segments.lengths // window))
     span_start = segments.start[group] + index * window
@@ -50,7 +50,7 @@ def runs_of(backend: Backend, terms: Terms, groups: Groups, window: int, run: in
         layout=replace(groups, segments=Segments(start, np.minimum(start + run, span_stop[span]))),
         window=window,
         head=np.where(index[span] > 0, np.minimum(run, window - place * run), 0),
-        scaling=take(fitted_to_terms(terms, anchors), _designs_of(span, groups.designs_per_set)),
+        scaling=take(anchors, _designs_of(span, groups.designs_per_set)),
         carry=None,
         place=place,
         origin=segments.start[group][span],
@@ -58,7 +58,8 @@ def runs_of(backend: Backend, terms: Terms, groups: Groups, window: int, run: in
 
 
 def with_carry(runs: Runs, engine: Engine, terms: Terms, extended: bool) -> Runs:
-    """Add the sums of the whole runs inside each run's windows."""
+    """With the scaling that `terms` take, and the sums of the whole runs inside each window."""
+    runs = replace(runs, scaling=fitted_to_terms(terms, runs.scaling))
     if not runs.place.any():
         return runs
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ..inputs.data import Data
 from ..inputs.segments import Segments
 from ..kernels.engine import Engine
 from ..libraries import Backend, backend_of, to_host
@@ -34,7 +35,11 @@ class Windows:
     @classmethod
     def of(cls, groups: Groups, window: int, task: Task, engine: Engine) -> Self:
         run = engine.kernels and task.method != "lu" and engine.kernels.run_length(task.terms)
-        return cls(runs_of(engine.backend, task.terms, groups, window, run or ARRAY_RUN))
+        return cls(runs_of(engine.backend, groups, window, run or ARRAY_RUN))
+
+    @property
+    def data(self) -> Data:
+        return self.runs.layout.data
 
     @property
     def total(self) -> int:

@@ -3,10 +3,15 @@
 from typing import NamedTuple
 
 from ..libraries import Array, backend_of
+from ..numerics.arithmetic import select
 from ..numerics.double_double import DoubleDouble, Number, backend_for, rounded
+from ..numerics.scalar import with_primitives
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling, Spread
 from .rows import Rows
+from .shift import snapped
+
+_snapped = with_primitives(snapped, where=select)
 
 
 class ColumnStats(NamedTuple):
@@ -22,7 +27,8 @@ def centre_of(terms: Terms, rows: Rows) -> Scaling:
         shares = xp.full((1, x.shape[1]), 1 / x.shape[1], dtype=x.dtype)
     else:
         shares = _shares(rows.root())[0]
-    return fitted_to_terms(terms, Scaling((shares @ x)[:, 0, :], (shares @ y)[:, 0, :]))
+    shift = _snapped((shares @ x)[:, 0, :], x[:, 0, :])
+    return fitted_to_terms(terms, Scaling(shift, _snapped((shares @ y)[:, 0, :], y[:, 0, :])))
 
 
 def column_stats(rows: Rows) -> ColumnStats:

@@ -34,7 +34,7 @@ def mergeable(terms: Terms, summary: Summary) -> Summary:
 def merge(terms: Terms, a: Summary, b: Summary) -> Summary:
     """The summary of two sets of rows, each in a scaling of its own."""
     scaling = merge_column_stats(_column_stats(a), _column_stats(b)).scaling
-    return Summary(scaling, added(_rebased(terms, a, scaling), _rebased(terms, b, scaling)))
+    return Summary(scaling, added(*(rebased(terms, part, scaling).sums for part in (a, b))))
 
 
 def one_target_each(summary: Summary) -> Summary:
@@ -75,7 +75,7 @@ def _rescaled(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
     return Summary(scaling, Sums(gram, cross, times_power_of_two(squares, 2 * targets), row_counts))
 
 
-def _rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Sums:
+def rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
     """The sums as they would be under `scaling`: `E @ gram @ E.mT`, for the expansion `E`."""
     gram, cross, squares, row_counts = _rescaled(terms, summary, scaling).sums
     exponents = scaling.exponents()
@@ -89,7 +89,8 @@ def _rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Sums:
     squares = squares + (cross[:, 0, :] + raised[:, 0, :]) * rise
     matrices = terms.expansion(offset)
     gram = _sparse_product(terms, matrices, _sparse_product(terms, matrices, gram).mT)
-    return Sums(gram, _sparse_product(terms, matrices, raised), squares, row_counts)
+    cross = _sparse_product(terms, matrices, raised)
+    return Summary(scaling, Sums(gram, cross, squares, row_counts))
 
 
 def _sparse_product(terms: Terms, matrices: Number, values: Number) -> Number:

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from ..libraries import Array, backend_of
+from ..numerics.double_double import as_double_double
 from ..numerics.products import column_sums
 from ..numerics.trees import concat
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
 from .design_matrix import design_matrix
+from .gram import Sums
 from .rows import Rows
 
 
@@ -47,3 +49,12 @@ def compress(block: QRSummary) -> QRSummary:
         inside = orthogonal.mT @ targets
         targets, outside = inside, targets - orthogonal @ inside
     return QRSummary(matrix, targets, squares + column_sums(outside * outside), row_counts)
+
+
+def sums_of_triangle(summary: QRSummary) -> Sums:
+    """In the form of double-double, but without its digits."""
+    matrix, targets, outside, row_counts = summary
+    squares = outside + backend_of(matrix).xp.vecdot(targets.mT, targets.mT)
+    sums = matrix.mT @ matrix, matrix.mT @ targets, squares
+    gram, cross, squares = map(as_double_double, sums)
+    return Sums(gram, cross, squares, row_counts)

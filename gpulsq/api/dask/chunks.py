@@ -25,6 +25,7 @@ from ...inputs.labels import grouping_of, null_rule
 from ...inputs.options import LABELS
 from ...inputs.shapes import Shape, split_x, targets_of, weight_layout
 from ...libraries.lazy import cached_property
+from .joining import joined_chunks
 
 UNKNOWN: Any = math.nan  # one object, so that shapes which hold it compare equal
 # Dask's only optimisation of these graphs takes time that grows with the square of the chunks.
@@ -73,8 +74,7 @@ class Argument:
                 value = value.copy().compute_chunk_sizes()
             if name in ("X", LABELS) and value.ndim > 1:
                 value = value.rechunk({value.ndim - 1: -1})
-            # Optimised one by one, X and y would each recompute the chunks that they share.
-            self.blocks, self.chunks = value.to_delayed(optimize_graph=False), list(value.chunks)
+            self.array, self.chunks = value, list(value.chunks)
         elif self.is_lazy:
             if not (hasattr(type(value), "divisions") and value.ndim):
                 raise TypeError(
@@ -97,6 +97,11 @@ class Argument:
                 shape = (len(value),) if frame.is_series else value.shape
             self.chunks = [[length] for length in shape]
         self._cuts: dict[tuple[Span, ...], Delayed] = {}
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        # Optimised one by one, X and y would each recompute the chunks that they share.
+        return self.array.to_delayed(optimize_graph=False)
 
     @property
     def is_measured(self) -> bool:
@@ -176,6 +181,8 @@ def grid_of(given: dict[str, Any], measure: bool) -> Grid:
         if is_paired and argument.chunks:
             argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
     axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
+    if not is_paired:
+        _join_small_chunks(arguments, axes, len(batch))
     return Grid(
         batch=batch,
         targets=targets,
@@ -208,6 +215,20 @@ def _axes(name: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> l
     if name != "y":
         weight_layout(name, shape, batch, rows, targets)
     return [row] if len(shape) == 1 else list(range(len(shape)))
+
+
+def _join_small_chunks(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> None:
+    lazy = {name: own for name, own in arguments.items() if own.is_lazy and own.chunks}
+    if not lazy or any(own.is_frame or math.isnan(own.array.size) for own in lazy.values()):
+        return
+    leader = "y" if "y" in lazy else next(iter(lazy))
+    along = dict(zip(axes[leader], lazy[leader].chunks, strict=True))
+    along.pop(None, None)
+    if joined := joined_chunks(along, row, arguments["X"].shape[row + 1 :]):
+        for name, own in lazy.items():
+            wanted = {at: joined[axis] for at, axis in enumerate(axes[name]) if axis in joined}
+            own.array = own.array.rechunk(wanted)
+            own.chunks = list(own.array.chunks)
 
 
 def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> list[Cell]:

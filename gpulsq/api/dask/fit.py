@@ -20,7 +20,7 @@ from ...numerics.indexing import slices
 from ...numerics.trees import concat, design_for_each_target, in_order, take
 from ...results.fit import Fit
 from ...results.state import Description, State
-from ...solution.merge import join_targets
+from ...solution.merge import join_targets, with_equal_factors
 from ...solution.records import Solution
 from ..finish import finish
 from .chunks import AS_BUILT, Grid, Span, grid_of
@@ -112,7 +112,11 @@ def _joined_description(grid: Grid, answers: tuple[Answer, ...]) -> Description:
 
 
 def _joined_state(grid: Grid, answers: tuple[Answer, ...]) -> State:
-    states = [state._replace(method=None) for _, state in answers]
+    solutions = with_equal_factors([state.solution for _, state in answers])
+    states = [
+        State(solution, None, state.robust)
+        for solution, (_, state) in zip(solutions, answers, strict=True)
+    ]
     method = max(state.method for _, state in answers)
     sets = [_positions(grid.batch, cell.batch) for cell in grid.cells]
     targets = [_positions(grid.targets, cell.targets) for cell in grid.cells]

@@ -107,7 +107,15 @@ def _vectors(
         return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
     def shuffle(first: Any, second: Any, order: list[int]) -> Any:
-        return builder.shuffle_vector(first, second, WORDS(order))
+        return builder.shuffle_vector(
+            first, second, ir.VectorType(WORDS.element, len(order))(order)
+        )
+
+    def joined(vectors: list[Any]) -> Any:
+        if len(vectors) == 1:
+            return vectors[0]
+        first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+        return shuffle(first, second, list(range(2 * first.type.count)))
 
     if layout == ADJACENT:
         return [read(addresses[0], ir.VectorType(element, LANES))]
@@ -116,8 +124,9 @@ def _vectors(
     if layout in (STRIDED, INDEXED):
         return [vector_of(builder, [read(address, element) for address in addresses])]
     pairs = [read(address, ir.VectorType(element, 2)) for address in addresses]
-    even, odd = (shuffle(pairs[lane], pairs[lane + 2], [0, 1, 2, 3]) for lane in (0, 1))
-    return [shuffle(even, odd, [0, 4, 2, 6]), shuffle(even, odd, [1, 5, 3, 7])]
+    even, odd = joined(pairs[::2]), joined(pairs[1::2])
+    firsts = [lane // 2 * 2 + lane % 2 * LANES for lane in range(LANES)]
+    return [shuffle(even, odd, [at + column for at in firsts]) for column in (0, 1)]
 
 
 def _decode(builder: ir.IRBuilder, stored: Any, dtype: np.dtype, ticks: Vector) -> Any:

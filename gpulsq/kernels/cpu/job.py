@@ -19,9 +19,8 @@ TILE_STRIDE = TILE_ROWS + 1  # keeps the columns of a tile out of each other's c
 ADDRESS, CODE, TICKS, BATCH_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COLUMNS, PART_FIELDS = range(8)
 
 # A thread's integer scratch: what each lane works on, then the rows of its tile.
-DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP, OUTPUT, BASE, ROWS = range(
-    0, 11 * LANES, LANES
-)
+DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP = range(0, 8 * LANES, LANES)
+OUTPUT, TARGET_OUTPUT, OLDEST, BASE, ROWS = range(8 * LANES, 13 * LANES, LANES)
 INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 
 # The extra columns of a tile, after the terms and the targets.
@@ -74,15 +73,19 @@ class SpecPart(NamedTuple):
     linear: Address
     links: Address
     link_start: Address
+    band: int
 
 
 class TaskPart(NamedTuple):
-    """See `Task`."""
+    """See `KernelSpec` and `SolveOptions`."""
 
     penalised: bool
     allow_wide: bool
     is_checked: bool
+    trusts_noise_floor: bool
     discounts_zero_terms: bool
+    finds_rank: bool
+    own_constant: int
     rounding: Address
     noise_floor: Address
     whole_rows: float  # a design with fewer has lost some
@@ -118,12 +121,35 @@ class BlocksPart(NamedTuple):
     by_tile: int = 0
 
 
+class SharedPart(NamedTuple):
+    """See `Panels`."""
+
+    shift: Address
+    tile_start: Address
+    fields: Address
+    rows: Address
+    products: Address
+
+
+class SolvedPart(NamedTuple):
+    """Parts of a `Solution` that a later pass reads."""
+
+    internal: Address = None
+    residual: Address = None
+    factor: Address = None
+    dependent: Address = None  # as floats
+    factor_of: Address = None  # the row of those two for each design
+    leverage_power: float = 0.0
+    lags: int = 0
+
+
 class RoutinesPart(NamedTuple):
     """The addresses of the compiled routines."""
 
-    read_rows: int
-    sum_rows: int
-    solve_and_store: int
+    read_rows: int = 0
+    sum_rows: int = 0  # or whatever else is done with all the rows of a lane
+    solve_and_store: int = 0
+    turn_into_scores: int = 0
 
 
 class ScratchPart(NamedTuple):
@@ -133,18 +159,22 @@ class ScratchPart(NamedTuple):
     sums_size: int
     sums: int
     shift: int
-    scale: int
     work: int
-    running: int
-    suffixes: int
+    scale: int = 0
+    running: int = 0
+    untouched: int = 0
+    history: int = 0
 
 
 class OutputPart(NamedTuple):
-    """Packed sums, or the fields of a `Solution`."""
+    """Packed sums, fitted values, or the fields of a `Solution`."""
 
     sums: Address = None
+    fitted: Address = None
     shift: Address = None
     factor: Address = None
+    dependent: Address = None
+    unit_error: Address = None
     nobs: Address = None
     log_weight: Address = None
     has_constant: Address = None
@@ -165,6 +195,8 @@ PARTS = {
     "scaling": ScalingPart,
     "windows": WindowsPart,
     "blocks": BlocksPart,
+    "shared": SharedPart,
+    "solved": SolvedPart,
     "routines": RoutinesPart,
     "scratch": ScratchPart,
     "out": OutputPart,

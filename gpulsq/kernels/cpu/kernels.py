@@ -5,11 +5,6 @@ from typing import Any
 
 import numba
 
-from ...numerics.packed import row_start
-from ...numerics.scalar import where
-from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
-from ..scalar.solve import solve_design, solve_target
-from ..scalar.spec import INTERNAL, INVERSE, RAW
 from .job import (
     ADDRESS,
     BATCH,
@@ -30,10 +25,10 @@ from .job import (
     TILE_STRIDE,
 )
 from .lanes import LANES, Lanes, multiply_add
-from .memory import advance, bytes_at, call, floats_at, integers_at, lanes_in, scatter
+from .memory import advance, call, floats_at, integers_at, lanes_in
 from .numba_api import as_c_function, compiled, kernel, types
-from .summing import count_rows, fill_tile, sample_shift, spec_in
-from .tiles import locate, longest
+from .summing import count_rows, fill_tile, sample_shift
+from .tiles import gather, locate, longest
 
 _COMPILED: list[Any] = []  # an address is good only while its function lives
 
@@ -76,8 +71,9 @@ def sums_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) ->
                 lanes[START + lane] += first if rows > 0 else 0
                 lanes[LENGTH + lane], lanes[STEP + lane] = max(rows, 0), LANES
         load_scaling(job, lanes, memory)
-        call(job.routines.sum_rows, job, lanes, memory, next_address(job, lanes), longest(lanes))
-        for lane in range(min(LANES, end - item)):
+        rows = longest(lanes) + job.solved.lags
+        call(job.routines.sum_rows, job, lanes, memory, next_address(job, lanes), rows)
+        for lane in range(min(LANES, end - item) if job.out.sums else 0):
             out = advance(floats_at(job.out.sums), (item + lane) * job.scratch.sums_size * parts)
             for index in range(job.scratch.sums_size * parts):
                 out[index] = sums[index * LANES + lane]
@@ -88,7 +84,7 @@ def windows_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int)
     """Solve every window that ends in a run; see sources/window_sums.py."""
     job, memory, lanes = jobs[0], lanes_in(scratch), integers_at(integers)
     sums, running = advance(memory, job.scratch.sums), advance(memory, job.scratch.running)
-    suffixes, size = advance(memory, job.scratch.suffixes), job.scratch.sums_size
+    suffixes, size = advance(memory, job.scratch.history), job.scratch.sums_size
     for item in range(begin, end, LANES):
         # Heads are read backward, from as far on as the longest run or head reaches.
         reach = 0
@@ -111,9 +107,8 @@ def windows_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int)
         for lane in range(LANES):
             locate(job, lanes, lane, min(item + lane, end - 1))
         if job.windows.carry:
-            gather(
-                job.windows.carry, lanes, size * job.scratch.floats_per_value, floats_at(running)
-            )
+            count = size * job.scratch.floats_per_value
+            gather(job.windows.carry, advance(lanes, DESIGN), count, running)
         rows = longest(lanes)
         for first in range(0, rows, TILE_ROWS):
             count = min(TILE_ROWS, rows - first)
@@ -178,14 +173,6 @@ def choose_outputs(job: Any, lanes: Any, offset: int) -> bool:
 
 
 @compiled
-def gather(address: int, lanes: Any, count: int, out: Any) -> None:
-    for lane in range(LANES):
-        source = advance(floats_at(address), lanes[DESIGN + lane] * count)
-        for index in range(count):
-            out[index * LANES + lane] = source[index]
-
-
-@compiled
 def load_scaling(job: Any, lanes: Any, memory: Any) -> None:
     """The shifts; and, if there are scales, those and then the scaled shifts."""
     values, spacing = (
@@ -206,47 +193,3 @@ def load_scaling(job: Any, lanes: Any, memory: Any) -> None:
                 floats_at(scale)[index * spacing + lane] = floats_at(job.scaling.scale)[source]
     for index in range(job.spec.features):
         scale[values + 1 + index] = shift[index] * scale[index]
-
-
-def solve_and_store(job: Any, lanes: Any, memory: Any, _first: int, _count: int) -> int:
-    """Routine: solve from the packed sums, and store each lane's answer at its OUTPUT."""
-    spec, size, places = spec_in(job), job.spec.size, advance(lanes, OUTPUT)
-    sums, shift = advance(memory, job.scratch.sums), advance(memory, job.scratch.shift)
-    work, row_counts = (
-        advance(memory, job.scratch.work),
-        advance(sums, job.scratch.sums_size - ROW_COUNTS),
-    )
-    spare = advance(row_counts, ROW_COUNTS)
-    task, usable, present = job.task, row_counts[USABLE], row_counts[PRESENT]
-    rounding, noise = floats_at(task.rounding), floats_at(task.noise_floor)
-    design = solve_design(
-        spec, sums, shift, rounding, noise, usable < task.whole_rows, task.ridge, task.error, work
-    )
-    spare[0] = where(design.has_constant, usable * 0.0 + 1.0, 0.0)
-    for lane in range(LANES):
-        if places[lane] >= 0:
-            bytes_at(job.out.has_constant)[places[lane]] = floats_at(spare)[lane] != 0.0
-    scatter(job.out.shift, places, shift, job.spec.features)
-    scatter(job.out.factor, places, advance(work, INVERSE * size), row_start(size))
-    scatter(job.out.nobs, places, row_counts, 1)
-    if job.data.weighted:
-        scatter(job.out.log_weight, places, advance(row_counts, LOG_WEIGHT), 1)
-
-    for lane in range(LANES):
-        places[lane] = places[lane] * job.layout.width + lanes[FIRST_TARGET + lane]
-    for target in range(job.work.targets_per_tile):
-        y_shift = advance(shift, job.spec.features + target)
-        spare[0], spare[1], spare[2] = solve_target(
-            spec, sums, row_start(size) + target * (size + 1), design, y_shift[0],
-            usable, present, task.min_rows, task.ridge, task.error, work,
-        )  # fmt: skip
-        scatter(job.out.params, places, advance(work, RAW * size), size)
-        scatter(job.out.internal, places, advance(work, INTERNAL * size), size)
-        scatter(job.out.y_shift, places, y_shift, 1)
-        scatter(job.out.residual, places, advance(spare, 1), 1)
-        scatter(job.out.total, places, advance(spare, 2), 1)
-        for lane in range(LANES):
-            if places[lane] >= 0:
-                bytes_at(job.out.status)[places[lane]] = int(floats_at(spare)[lane])
-                places[lane] += 1
-    return 0

@@ -6,6 +6,7 @@ loop bounds that are known only at run time. So one compiled kernel serves every
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +15,15 @@ from numba.extending import models, register_model, type_callable
 
 from ...numerics.double_double import DoubleDouble
 from ...numerics.scalar import all_of, where
-from .numba_api import Conversion, cgutils, lower_builtin, lower_cast, types
+from .numba_api import Conversion, cgutils, cpu_features, lower_builtin, lower_cast, types
 
-LANES = 4
+LANES = int(os.environ.get("GPULSQ_LANES") or (8 if "+avx512f" in cpu_features() else 4))
+if LANES not in (4, 8):
+    raise ValueError(f"GPULSQ_LANES must be 4 or 8, not {LANES}.")
 FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 WORDS = ir.VectorType(ir.IntType(32), LANES)
+_INSTRUCTIONS = "fadd", "fsub", "fmul", "fdiv"
 
 
 class Lanes(types.Type):
@@ -38,6 +42,10 @@ class Mask(types.Type):
     def __init__(self) -> None:
         super().__init__("Mask")
 
+    def unify(self, context: Any, other: Any) -> Any:
+        """An accumulator is taken for a float, and its comparisons for booleans, at first."""
+        return self if other == types.boolean else None
+
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
@@ -51,6 +59,37 @@ class _MaskModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(ir.IntType(1), LANES))
 
 
+def constant(value: float) -> Any:
+    return FLOATS([float(value)] * LANES)
+
+
+def _arithmetic(instruction: str, is_reflected: bool = False) -> Any:
+    def emit(self: "Vector", other: Any) -> "Vector":
+        operands = self.value, other.value if isinstance(other, Vector) else constant(other)
+        return Vector(
+            self.builder, getattr(self.builder, instruction)(*operands[:: 1 - 2 * is_reflected])
+        )
+
+    return emit
+
+
+def _comparison(symbol: str) -> Any:
+    def emit(self: "Vector", other: Any) -> "Vector":
+        compare = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        other = other.value if isinstance(other, Vector) else constant(other)
+        return Vector(self.builder, compare(symbol, self.value, other))
+
+    return emit
+
+
+def _logic(instruction: str) -> Any:
+    def emit(self: "Vector", other: Any) -> "Vector":
+        other = other.value if isinstance(other, Vector) else self.value.type([int(other)] * LANES)
+        return Vector(self.builder, getattr(self.builder, instruction)(self.value, other))
+
+    return emit
+
+
 class Vector:
     """An LLVM vector whose operators emit instructions, none of which may be reordered or fused."""
 
@@ -58,24 +97,20 @@ class Vector:
         self.builder = builder
         self.value = value
 
-    def _emit(self, instruction: str, other: Any) -> "Vector":
-        value = other.value if isinstance(other, Vector) else FLOATS([float(other)] * LANES)
-        return Vector(self.builder, getattr(self.builder, instruction)(self.value, value))
-
-    def __add__(self, other: Any) -> "Vector":
-        return self._emit("fadd", other)
-
-    def __sub__(self, other: Any) -> "Vector":
-        return self._emit("fsub", other)
-
-    def __mul__(self, other: Any) -> "Vector":
-        return self._emit("fmul", other)
-
-    def __truediv__(self, other: Any) -> "Vector":
-        return self._emit("fdiv", other)
+    __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, _INSTRUCTIONS)
+    __radd__, __rsub__, __rmul__, __rtruediv__ = (_arithmetic(name, True) for name in _INSTRUCTIONS)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_comparison, ("==", "!="))
+    __and__, __rand__, __or__, __ror__ = map(_logic, ("and_", "and_", "or_", "or_"))
 
     def __neg__(self) -> "Vector":
         return Vector(self.builder, self.builder.fneg(self.value))
+
+    def __abs__(self) -> "Vector":
+        return self.call("fabs")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a scalar function must not branch on a value")
 
     def call(self, name: str, *others: "Vector") -> "Vector":
         signature = ir.FunctionType(FLOATS, [FLOATS] * (1 + len(others)))
@@ -198,29 +233,17 @@ def _log(value: Any) -> Vector:
     return twos * math.log(2) + (ratio + ratio * series) * 2.0
 
 
-def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
-    def emit(a: Any, b: Any) -> Any:
-        a, b = high_part(a), high_part(b)
-        compare = a.builder.fcmp_unordered if symbol == "!=" else a.builder.fcmp_ordered
-        return compare(symbol, a.value, b.value)
-
-    return emit
+def _on_high_parts(compare: Callable[[Any, Any], Vector]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: compare(high_part(a), high_part(b)).value
 
 
 for _name in ("add", "sub", "mul", "truediv"):
     for _operator in (_name, "i" + _name):
         _define(getattr(operator, _operator), 2, getattr(operator, _name))
-for _name, _symbol in {
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-    "ne": "!=",
-}.items():
-    _define(getattr(operator, _name), 2, _comparison(_symbol), gives_mask=True)
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    _define(getattr(operator, _name), 2, _on_high_parts(getattr(operator, _name)), gives_mask=True)
 _define(operator.neg, 1, operator.neg)
-_define(abs, 1, lambda value: high_part(value).call("fabs"))  # only error bounds use it
+_define(abs, 1, lambda value: abs(high_part(value)))  # only error bounds use it
 _define(math.sqrt, 1, _sqrt)
 _define(math.log, 1, _log)
 _define(mantissa, 1, lambda value: _split(value)[0])
@@ -254,9 +277,14 @@ def _type_where(context: Any) -> Callable[..., Any]:
 def _lower_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     mask, *choices = values
     if not signature.return_type.extended:
-        return builder.select(mask, *choices)
-    parts = [builder.select(mask, *(builder.extract_value(c, i) for c in choices)) for i in (0, 1)]
+        return select(builder, mask, *choices)
+    parts = [select(builder, mask, *(builder.extract_value(c, i) for c in choices)) for i in (0, 1)]
     return cgutils.pack_array(builder, parts)
+
+
+def select(builder: ir.IRBuilder, mask: Any, value: Any, otherwise: Any) -> Any:
+    """The fence keeps LLVM from making a masked store of it, which is very slow on AMD's cores."""
+    return Vector(builder, builder.select(mask, value, otherwise)).call("arithmetic.fence").value
 
 
 @type_callable(all_of)
@@ -266,5 +294,9 @@ def _type_all_of(context: Any) -> Callable[..., Any]:
 
 @lower_builtin(all_of, Mask)
 def _lower_all_of(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    bits = builder.bitcast(values[0], ir.IntType(LANES))
-    return builder.icmp_unsigned("==", bits, bits.type((1 << LANES) - 1))
+    return all_lanes(Vector(builder, values[0]))
+
+
+def all_lanes(mask: Vector) -> Any:
+    bits = mask.builder.bitcast(mask.value, ir.IntType(LANES))
+    return mask.builder.icmp_unsigned("==", bits, bits.type((1 << LANES) - 1))

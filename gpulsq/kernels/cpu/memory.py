@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from .lanes import LANES, Lanes, high_part, unwrap
+from .lanes import LANES, WORDS, Lanes, high_part, unwrap
 from .numba_api import cgutils, types
 
 INT64 = ir.IntType(64)
@@ -25,7 +25,7 @@ def _pointer_to(element: Any) -> Any:
     return pointer
 
 
-integers_at, floats_at, bytes_at = map(_pointer_to, (types.int64, types.float64, types.int8))
+integers_at, floats_at = map(_pointer_to, (types.int64, types.float64))
 
 
 @intrinsic
@@ -61,24 +61,40 @@ def call(
     return signature, emit
 
 
-@intrinsic
-def scatter(context: Any, address: Any, places: Any, values: Any, count: Any) -> Any:
-    """Store `count` values of each lane in row `places[lane]` of a float64 array, unless it is
-    negative."""
+def _scatter_as(element: Any) -> Any:
+    @intrinsic
+    def scatter(context: Any, address: Any, places: Any, values: Any, count: Any) -> Any:
+        """Store `count` values of each lane in row `places[lane]` of an array, unless that is
+        negative."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, places, values, count = arguments
-        out = builder.inttoptr(address, ir.DoubleType().as_pointer())
-        rows = [load(builder, places, INT64(lane)) for lane in range(LANES)]
-        with cgutils.for_range(builder, count) as loop:
-            vector = high_part(unwrap(builder, load(builder, values, loop.index))).value
-            for lane, row in enumerate(rows):
-                with builder.if_then(builder.icmp_signed(">=", row, INT64(0)), likely=True):
-                    place = builder.gep(out, [builder.add(builder.mul(row, count), loop.index)])
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address, places, values, count = arguments
+            out = builder.inttoptr(address, element.as_pointer())
+            unwanted = cgutils.alloca_once(builder, element)
+            starts, steps = [], []
+            for lane in range(LANES):
+                row = load(builder, places, INT64(lane))
+                is_wanted = builder.icmp_signed(">=", row, INT64(0))
+                own = builder.gep(out, [builder.mul(row, count)])
+                starts.append(builder.select(is_wanted, own, unwanted))
+                steps.append(builder.sext(is_wanted, INT64))
+            with cgutils.for_range(builder, count) as loop:
+                vector = high_part(unwrap(builder, load(builder, values, loop.index))).value
+                if isinstance(element, ir.IntType):
+                    vector = builder.trunc(
+                        builder.fptosi(vector, WORDS), ir.VectorType(element, LANES)
+                    )
+                for lane, (start, step) in enumerate(zip(starts, steps, strict=True)):
+                    place = builder.gep(start, [builder.and_(loop.index, step)])
                     builder.store(builder.extract_element(vector, INT64(lane)), place)
-        return context.get_dummy_value()
+            return context.get_dummy_value()
 
-    return types.none(types.int64, places, values, types.int64), emit
+        return types.none(types.int64, places, values, types.int64), emit
+
+    return scatter
+
+
+scatter, scatter_bytes = map(_scatter_as, (ir.DoubleType(), ir.IntType(8)))
 
 
 def emit_prefetch(builder: ir.IRBuilder, address: Any) -> None:

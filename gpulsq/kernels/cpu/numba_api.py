@@ -4,6 +4,7 @@ A new release of Numba may change any of this, so pyproject.toml has an upper bo
 """
 
 import hashlib
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import numba
 from numba.core import caching, cgutils, serialize, types
 from numba.core.ccallback import CFunc
+from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import lower_builtin, lower_cast
@@ -27,6 +29,8 @@ __all__ = [
     "as_c_function",
     "cgutils",
     "compiled",
+    "cpu_features",
+    "inlined",
     "kernel",
     "lower_builtin",
     "lower_cast",
@@ -40,6 +44,17 @@ compiled = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
 
 hold_across_fork(global_compiler_lock)
+
+
+def cpu_features() -> list[str]:
+    """Those that Numba compiles for, such as "+avx2"."""
+    chosen = numba.config.CPU_FEATURES
+    return (get_host_cpu_features() if chosen is None else chosen).split(",")
+
+
+def inlined(function: Any) -> Any:
+    """A function of plain floats, for a kernel to call."""
+    return numba.njit(function, inline="always", no_cfunc_wrapper=True, **_OPTIONS)
 
 
 def kernel(function: Any) -> Any:
@@ -63,6 +78,7 @@ class _DiskCache(caching.NullCache):
     def __init__(self, function: Any) -> None:
         source = function.__code__.co_filename
         self._name, self._digest = function.__name__, digest(Path(source))
+        self._digest += repr(getattr(function, "specialisation", ""))
         locators = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
         locators = [caching.UserProvidedCacheLocator] if numba.config.CACHE_DIR else locators
         self._folders = [Path(each(function, source).get_cache_path()) for each in locators]
@@ -78,6 +94,7 @@ class _DiskCache(caching.NullCache):
 
     def _paths(self, signature: Any, context: Any) -> list[Path]:
         versions = numba.__version__, sys.implementation.cache_tag
-        key = repr((self._digest, versions, signature, context.codegen().magic_tuple()))
+        target = context.codegen().magic_tuple(), os.environ.get("GPULSQ_LANES")
+        key = repr((self._digest, versions, signature, target))
         name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.nbc"
         return [folder / name for folder in self._folders]

@@ -4,6 +4,7 @@ from math import log
 from typing import Any
 
 from ...numerics.scalar import all_of, is_finite, where
+from ...summary.shift import snapped
 from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
 from ..scalar.spec import KernelSpec
 from ..scalar.terms import expand_terms
@@ -12,6 +13,7 @@ from .job import IS_PRESENT, IS_USABLE, LENGTH, START, STEP, TILE_ROWS, TILE_STR
 from .lanes import LANES, exponent, mantissa, multiply_add, rounded
 from .memory import advance, call, floats_at, integers_at
 from .numba_api import compiled
+from .panels import add_panels
 from .tiles import feature_columns, longest, value_column
 
 
@@ -23,11 +25,15 @@ def spec_in(job: Any) -> KernelSpec:
         size=spec.size,
         first=spec.first,
         degree=spec.degree,
+        band=spec.band,
         penalised=task.penalised,
         allow_wide=task.allow_wide,
         is_checked=task.is_checked,
         has_noise_floor=task.noise_floor != 0,
+        trusts_noise_floor=task.trusts_noise_floor,
         discounts_zero_terms=task.discounts_zero_terms,
+        own_constant=task.own_constant,
+        finds_rank=task.finds_rank,
         parent=integers_at(spec.parent),
         feature=integers_at(spec.feature),
         linear=integers_at(spec.linear),
@@ -39,8 +45,10 @@ def spec_in(job: Any) -> KernelSpec:
 
 @compiled
 def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None:
-    """Terms and targets, times the root weights."""
+    """Terms and targets, times the root weights; for a shared design, just roots and targets."""
     masked = call(job.routines.read_rows, job, lanes, memory, first, count) != 0
+    if job.shared.fields:
+        return
     features, values = feature_columns(job, memory), job.spec.features + job.work.targets_per_tile
     shift, scale = advance(memory, job.scratch.shift), advance(memory, job.scratch.scale)
     if job.scaling.scale:
@@ -75,6 +83,9 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
     count, phases = min(job.work.sample_rows, longest(lanes)), 0
     for index in range(values + 1):
         shift[index] = sums[index] = 0.0
+    given = job.spec.features if job.shared.fields else 0
+    for index in range(given):
+        shift[index] = floats_at(job.shared.shift)[index]
     for lane in range(LANES):
         whole[lane], whole[LANES + lane] = start[lane], length[lane]
         lanes[STEP + lane] = (length[lane] + count - 1) // count
@@ -90,18 +101,19 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
         for row in range(count):
             memory[row] = where(waiting, memory[row] * memory[row], 0.0)
             weight_sum = weight_sum + memory[row]
-        for index in range(values):
+        for index in range(given, values):
             column, total = value_column(job, memory, features, index), sums[index]
             for row in range(count):
                 total = multiply_add(column[row], memory[row], total)
             sums[index] = total
         if all_of(weight_sum != 0.0):
             break
-    for index in range(values):
+    share = 1.0 / weight_sum
+    for index in range(given, values):
         if job.spec.first == 0 or (index < job.spec.features and job.spec.degree > 1):
-            mean = rounded(
-                sums[index] / weight_sum
-            )  # a NaN shift would make every row look missing
+            example = value_column(job, memory, features, index)[0]
+            mean = rounded(snapped(sums[index] * share, example))
+            # A NaN shift would make every row look missing.
             shift[index] = where(is_finite(mean), mean, 0.0)
     for lane in range(LANES):
         start[lane], length[lane], lanes[STEP + lane] = whole[lane], whole[LANES + lane], 1
@@ -143,6 +155,10 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
         fill_tile(job, lanes, memory, first, count)
         if job.data.counts_rows:
             count_rows(job, memory, count, row_counts, row_counts)
+        if job.routines.turn_into_scores:
+            call(job.routines.turn_into_scores, job, lanes, memory, first, count)
+        if job.shared.fields:
+            add_panels(job, memory, first, count, sums, ahead)
         for block in range(job.blocks.number):
             fields = advance(integers_at(job.blocks.table), block * BLOCK_FIELDS)
             add_block(

@@ -7,9 +7,9 @@ from ...numerics import scalar as primitives
 from ...numerics.packed import row_start
 from ...numerics.scalar import all_of, where
 from ...solution import accept
-from ...summary import weights
+from ...summary import shift, weights
 from ...summary.weights import weigh_row
-from ..scalar import cholesky, sensitivity, solve, terms
+from ..scalar import cholesky, design, own_constant, rank, scores, sensitivity, solve, terms
 from .columns import (
     ADJACENT,
     FIRST_VARIANT,
@@ -49,7 +49,8 @@ from .lanes import LANES
 from .memory import advance, floats_at, integers_at
 from .numba_api import compiled
 
-for _module in (primitives, weights, accept, terms, cholesky, sensitivity, solve):
+_SCALAR = terms, cholesky, sensitivity, design, rank, own_constant, solve, scores
+for _module in (primitives, shift, weights, accept, *_SCALAR):
     for _function in list(vars(_module).values()):
         defined_here = isfunction(_function) and _function.__module__ == _module.__name__
         if defined_here and _function not in (where, all_of):
@@ -79,6 +80,15 @@ def locate(job: Any, lanes: Any, lane: int, item: int) -> None:
         start = integers_at(job.layout.start)[chosen]
         lanes[BATCH + lane], lanes[START + lane] = 0, start
         lanes[LENGTH + lane] = integers_at(job.layout.stop)[chosen] - start
+
+
+@compiled
+def gather(address: int, places: Any, count: int, out: Any) -> None:
+    """Row `places[lane]` of a float64 array into each lane."""
+    for lane in range(LANES):
+        source = advance(floats_at(address), places[lane] * count)
+        for index in range(count):
+            floats_at(out)[index * LANES + lane] = source[index]
 
 
 @compiled
@@ -114,6 +124,7 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
         out, columns = advance(features, position * TILE_STRIDE), part[COLUMNS]
         if index == job.data.x_parts:
             out, columns = advance(memory, job.spec.size * TILE_STRIDE), job.work.targets_per_tile
+            position = job.spec.features
         elif index > job.data.x_parts:
             out, columns = advance(extra, WEIGHT * TILE_STRIDE), 1
         read_part(

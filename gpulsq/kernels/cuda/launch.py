@@ -14,31 +14,34 @@ from ...libraries import Array
 from ...libraries.cupy import CUPY
 from ...numerics.double_double import DoubleDouble
 from ...numerics.indexing import slices
-from ...numerics.packed import unpacked
+from ...numerics.packed import row_start
 from ...numerics.powers_of_two import power_of_two
-from ...numerics.trees import concat, take
+from ...numerics.trees import concat, put_all, take
 from ...solution.accept import EXTENDED_ERROR, sum_error
-from ...solution.records import Solution
+from ...solution.records import Solution, Status
 from ...solution.task import Task
 from ...summary.gram import Sums, packed_size, unpack_sums
 from ...terms.protocol import Terms
 from ...terms.scaling import Scaling
 from ..protocol import (
+    MAX_KERNEL_TERMS,
     MAX_SAMPLE_ROWS,
     WindowRuns,
     empty_solution,
     join_targets_of_sums,
     sample_rows,
 )
-from ..scalar.spec import KernelSpec, spec_for_terms, spec_of
+from ..scalar.spec import KernelSpec, SolveOptions, spec_for_terms, spec_of, work_size
+from ..shared_design import MAX_PRODUCTS, band_of, panels_of
 from . import compiler, loading, plan, pvalues, registers, tiles
 from .grams import ScalarGram
 from .kernel import Fixed, fixed_if_one
+from .panels import sum_panels
 from .pieces import Pieces, add_pieces
 from .reading import DeviceLayout, Shifts
 from .scores import Scoring
-from .shift import Sampling, find_shifts
-from .solve import MAX_EXTENDED_SIZE, SolveOptions, lanes_for, room_for, solve_in_teams
+from .shift import Sampling, find_shifts, find_target_shifts
+from .solve import MAX_EXTENDED_SIZE, MAX_SHARED_SIZE, Rules, lanes_for, room_for, solve_in_teams
 from .trace import WARP
 
 BLOCK = 128
@@ -55,8 +58,8 @@ class CudaKernels:
             )
         if plan.card_at(device).capability < 75:
             return "they need a card of compute capability 7.5 or later"
-        if terms.size > plan.MAX_TERMS + 1:
-            return f"on a GPU they take at most {plan.MAX_TERMS} terms"
+        if terms.size > MAX_KERNEL_TERMS + 1:
+            return f"they take at most {MAX_KERNEL_TERMS} terms"
         return None
 
     def longest_sum(self, terms: Terms) -> int:
@@ -93,26 +96,52 @@ class CudaKernels:
         terms = task.terms
         solution = empty_solution(cupy.empty, cupy.empty, terms, layout.count, layout.width)
         chosen = plan.plan_for(plan.card_at(), terms, layout, extended)
-        options = _solve_options(task, layout, layout.longest, extended)
+        rules = _rules(task, layout, layout.longest, extended)
         if chosen.arrangement == "registers" and chosen.pieces == 1 and not extended:
             on_device = loading.device_layout(layout)
             rows = max(sample_rows(terms, layout.data), chosen.lanes)
             sampling = Sampling(Fixed(rows), terms.is_shifted, terms.intercept)
             registers.fit_in_registers(
                 on_device.units * chosen.lanes, BLOCK,
-                Fixed(spec_of(task)), Fixed(chosen.lanes), sampling, on_device, options, solution,
+                Fixed(spec_of(task)), Fixed(chosen.lanes), sampling, on_device, rules, solution,
             )  # fmt: skip
             return solution
         for cut in _launch_cuts(terms, layout, extended):
             some = layout.select(cut)
             out = solution if some is layout else take(solution, cut)
-            _fit_in_steps(task, options, chosen, some, out, extended)
+            _fit_in_steps(task, rules, chosen, some, out, extended)
+        return solution
+
+    def shares_products(self, terms: Terms, targets: int) -> bool:
+        """Narrower models are fused into fewer launches, with X read from the cache."""
+        return plan.is_too_wide(terms)
+
+    def fit_shared(self, task: Task, layout: Layout) -> Solution | None:
+        terms, rows = task.terms, layout.longest
+        if not (panels := panels_of(terms, layout.data, rows, MAX_PRODUCTS)):
+            return None
+        solution = empty_solution(cupy.empty, cupy.empty, terms, layout.count, 1)
+        spec = spec_of(task)._replace(band=band_of(task, panels))
+        panels, size = put_all(CUPY, panels), packed_size(terms.size)
+        solution.designs.shift[...] = panels.shift
+        rules = _rules(task._replace(sum_length=rows), layout, rows, extended=False)
+        for cut in slices(layout.count, SCRATCH_VALUES // (size + work_size(room_for(terms.size)))):
+            on_device, out = loading.device_layout(layout.select(cut)), take(solution, cut)
+            units, count = on_device.units, panels.fields.shape[0]
+            sampling = Sampling(sample_rows(terms, layout.data), terms.intercept, terms.intercept)
+            find_target_shifts(units, BLOCK, sampling, on_device, out.targets.y_shift)
+            packed = cupy.zeros((units, size))
+            sum_panels(
+                units * (count + 1), BLOCK,
+                on_device, out.targets.y_shift, panels, count, size, packed
+            )  # fmt: skip
+            _solve_in_teams(spec, rules, packed, 1, out)
         return solution
 
     def robust_meat(
-        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float
+        self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float, lags: int
     ) -> Array | None:
-        if layout.longest > plan.evenly_long(terms, layout):
+        if lags or layout.longest > plan.evenly_long(terms, layout) or plan.is_too_wide(terms):
             return None
         card = plan.card_at()
         chosen = plan.plan_for_warps(card, "matrix tile" if card.has_matrix else "tile", layout)
@@ -127,14 +156,21 @@ class CudaKernels:
             packed = _packed_sums(
                 terms, chosen, loading.device_layout(some), shifts, False, scoring
             )
-            return unpacked(packed.reshape(some.count, some.width, -1), terms.size)
+            return packed.reshape(some.count, some.width, -1)[..., : row_start(terms.size)]
 
-        # The square is twice the triangle, and both are held at once.
-        step = SCRATCH_VALUES // (3 * layout.width * packed_size(terms.size))
+        step = SCRATCH_VALUES // (2 * layout.width * packed_size(terms.size))
         return CUPY.join(of_designs, slices(layout.count, step), 0)
 
+    def unit_errors(self, terms: Terms, solution: Solution) -> Array | None:
+        """The kernels store them as they solve. Other stages may not, nor mark the undetermined."""
+        designs, targets = solution
+        is_lacking = (designs.unit_error == 0) | (
+            designs.dependent & ~cupy.isnan(designs.unit_error)
+        )
+        is_answered = targets.status[:, :1] < Status.TOO_FEW_ROWS.value
+        return None if cupy.any(is_lacking[:, terms.first :] & is_answered) else designs.unit_error
+
     def t_tails(self, statistic: Array, dof: Array | None) -> Array:
-        """Two-sided p-values, with one `dof` for all the entries on the last axis."""
         statistic, out = cupy.ascontiguousarray(statistic), cupy.empty(statistic.shape)
         if dof is not None:
             dof = cupy.ascontiguousarray(cupy.broadcast_to(dof, (*out.shape[:-1], 1)))
@@ -142,7 +178,7 @@ class CudaKernels:
         return out
 
     def direct_window(self, terms: Terms) -> int:
-        return plan.direct_window(plan.card_at())
+        return 0 if plan.is_too_wide(terms) else plan.direct_window(plan.card_at())
 
     def run_length(self, terms: Terms, extended: bool = False) -> int | None:
         return None if extended else plan.run_length(plan.card_at(), terms)
@@ -163,14 +199,14 @@ class CudaKernels:
         registers.fit_windows(
             on_device.units * layout.longest, BLOCK,
             Fixed(spec_of(task)), on_device, loading.shifts_of(runs.scaling), device_runs,
-            _solve_options(task, layout, runs.window, extended), solution,
+            _rules(task, layout, runs.window, extended), solution,
         )  # fmt: skip
         return solution
 
 
 def _fit_in_steps(
     task: Task,
-    options: SolveOptions,
+    rules: Rules,
     chosen: plan.Plan,
     layout: Layout,
     out: Solution,
@@ -184,25 +220,32 @@ def _fit_in_steps(
         on_device.units * terms.features, BLOCK, sampling, on_device, terms.features, shifts
     )
     packed = _packed_sums(terms, chosen, on_device, shifts, extended)
-    device, room = cupy.cuda.runtime.getDevice(), room_for(terms.size)
+    _solve_in_teams(spec_of(task, extended), rules, packed, layout.width, out)
+
+
+def _solve_in_teams(
+    spec: KernelSpec, rules: Rules, packed: Array, width: int, out: Solution
+) -> None:
+    device, room, units = cupy.cuda.runtime.getDevice(), room_for(spec.size), packed.shape[0]
+    options = rules.options._replace(rounding=_table(rules.options.rounding.value, "f8", device))
+    spilled = cupy.empty((units, work_size(room))) if room > MAX_SHARED_SIZE else None
     solve_in_teams(
-        on_device.units * lanes_for(room), WARP,
-        Fixed(room), _spec_for_any_size(spec_of(task), extended, device),
-        options._replace(rounding=_table(options.rounding.value, "f8", device)),
-        packed, on_device.units, layout.width, out,
+        units * lanes_for(room), WARP,
+        Fixed(room), _spec_for_any_size(spec, device),
+        rules._replace(options=options), packed, units, width, spilled, out,
     )  # fmt: skip
 
 
 @lru_cache(maxsize=64)
-def _spec_for_any_size(spec: KernelSpec, extended: bool, device: int) -> KernelSpec:
+def _spec_for_any_size(spec: KernelSpec, device: int) -> KernelSpec:
     """With the tables on the device, and only what the scalar functions branch on compiled in."""
     tables = {
         name: _table(value, "i8", device)
         for name, value in spec._asdict().items()
         if isinstance(value, tuple)
     }
-    fixed: dict[str, Any] = {"first": Fixed(spec.first), "degree": Fixed(spec.degree)}
-    return spec._replace(extended=extended, **fixed, **tables)
+    fixed: Any = {name: Fixed(getattr(spec, name)) for name in ("first", "degree", "own_constant")}
+    return spec._replace(**(fixed | tables))
 
 
 @lru_cache(maxsize=256)
@@ -263,19 +306,19 @@ def _launch_cuts(terms: Terms, layout: Layout, extended: bool) -> Iterator[slice
     return slices(layout.count, SCRATCH_VALUES // values)
 
 
-def _solve_options(task: Task, layout: Layout, rows: int, extended: bool) -> SolveOptions:
+def _rules(task: Task, layout: Layout, rows: int, extended: bool) -> Rules:
     may_owe_digits = task.last_digits_rows and (
         rows <= task.last_digits_rows or layout.data.is_weighted
     )
-    return SolveOptions(
+    options = SolveOptions(
         rounding=Fixed(tuple(task.rounding.tolist())),
         noise=None if task.noise_floor is None else CUPY.from_host(task.noise_floor.values),
         whole_rows=task.whole_rows,
         ridge=float(task.ridge or 0),
         min_rows=float(task.min_rows),
         error=EXTENDED_ERROR if extended else sum_error(min(rows, task.sum_length)),
-        last_digits_rows=float(task.last_digits_rows) if may_owe_digits else None,
     )
+    return Rules(options, float(task.last_digits_rows) if may_owe_digits else None)
 
 
 CUDA_KERNELS = CudaKernels()

@@ -11,7 +11,7 @@ from ...numerics.packed import row_start
 from ...terms.protocol import Terms
 from .trace import WARP
 
-MAX_TERMS = 64  # beyond this, cuBLAS on shifted blocks is faster
+MAX_SUMMED_TERMS = 64  # beyond this, cuBLAS on shifted blocks is faster, unless they are shared
 # Counting the constant: the widest models whose sums, plain and double-double, fit in registers.
 REGISTER_TERMS, EXTENDED_REGISTER_TERMS = 10, 6
 MATRIX_FEATURES = 7  # from here on, a warp reads tall rows better in the matrix layout
@@ -64,7 +64,13 @@ def _card(index: int) -> Card:
     return Card(int(device.compute_capability), processors, cost)
 
 
+def is_too_wide(terms: Terms) -> bool:
+    return terms.size > MAX_SUMMED_TERMS + 1
+
+
 def suits_kernels(card: Card, terms: Terms, layout: Layout) -> bool:
+    if is_too_wide(terms):
+        return False
     # The kernels sum the Gram matrix again for each target. The array engine does not, but it
     # passes over the data several times, in which a fast card does some 128 products a value.
     spare, width = 256 // max(card.double_cost, 2), layout.width

@@ -11,7 +11,7 @@ from .kernel import Kernel
 from .pieces import Piece, Pieces
 from .reading import DeviceLayout, Shifts, Unit
 from .shift import Sampling, sampled_shifts
-from .solve import Place, SolveOptions, solve_in_registers
+from .solve import Place, Rules, solve_in_registers
 from .trace import Program, across_lanes, smaller, split, where
 
 LOADS_IN_FLIGHT = 16  # of one thread, to hide the latency of memory
@@ -33,7 +33,7 @@ def fit_in_registers(
     lanes: int,
     sampling: Sampling,
     layout: DeviceLayout,
-    options: SolveOptions,
+    rules: Rules,
     out: Solution,
 ) -> None:
     """Shift, sum and solve, with `lanes` threads for each unit."""
@@ -47,7 +47,7 @@ def fit_in_registers(
     place = Place(index, unit.design, unit.target, lane, min(lanes, 4))  # 4 values fill a sector
     if lanes > 1:
         program.leave_if((index >= layout.units) | (lane >= place.lanes))
-    solve_in_registers(program, spec, options, sums, shifts, out, place)
+    solve_in_registers(program, spec, rules, sums, shifts, out, place)
 
 
 @Kernel
@@ -77,7 +77,7 @@ def fit_windows(
     layout: DeviceLayout,
     scaling: Shifts,
     runs: DeviceRuns,
-    options: SolveOptions,
+    rules: Rules,
     out: Solution,
 ) -> None:
     """A thread for each window adds its head and its prefix, one run in all, to the carry."""
@@ -98,7 +98,7 @@ def fit_windows(
         base = index * packed_size(spec.size)
         sums = [value + runs.carry[base + entry] for entry, value in enumerate(sums)]
     output = unit.row_at(offset) * layout.per_set + unit.own_target
-    solve_in_registers(program, spec, options, sums, shifts, out, Place(output, output))
+    solve_in_registers(program, spec, rules, sums, shifts, out, Place(output, output))
 
 
 def _sum_rows(

@@ -2,11 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from ...summary.shift import snapped
 from .kernel import Kernel
 from .reading import DeviceLayout, Shifts, Unit
-from .trace import Program, across_lanes, ballot, smaller, split, where
+from .trace import Program, across_lanes, ballot, smaller, split, traced, where
 
 MAX_PHASES = 256  # a design whose usable rows are rarer than this stays unshifted
+
+_snapped = traced(snapped)
 
 
 class Sampling(NamedTuple):
@@ -50,7 +53,9 @@ def sampled_shifts(
     else:
         whole = add_sample(0, unit.length)
     found, share = whole > 0.0, 1.0 / whole
-    *x, y = (where(found, across_lanes(total, lanes) * share, 0.0) for total in totals)
+    means = [across_lanes(total, lanes) * share for total in totals]
+    examples = [high for high, _ in unit.load(0, features).values]
+    *x, y = (where(found, _snapped(*pair), 0.0) for pair in zip(means, examples, strict=True))
     return Shifts(x, y if sampling.shifts_y else 0.0)
 
 
@@ -67,3 +72,12 @@ def find_shifts(
         out.x[unit.design * features + feature] = shifts.x[0]
     with program.when(feature == 0):
         out.y[index] = shifts.y
+
+
+@Kernel
+def find_target_shifts(
+    program: Program, sampling: Sampling, layout: DeviceLayout, out: Any
+) -> None:
+    """A thread for each unit, where the features already have their shifts."""
+    program.leave_if(program.index >= layout.units)
+    out[program.index] = sampled_shifts(Unit(program, layout, program.index), sampling, []).y

@@ -6,32 +6,29 @@ from typing import Any, NamedTuple
 from ...numerics.double_double import rounded
 from ...numerics.packed import row_start
 from ...numerics.scalar import Function
-from ...solution.records import REDO, Solution
+from ...solution.records import Solution
 from ...summary.gram import packed_size
 from ...summary.weights import ROW_COUNTS
-from ..scalar.sensitivity import keeps_last_digits
-from ..scalar.solve import solve_design, solve_target
-from ..scalar.spec import INTERNAL, INVERSE, RAW, UNIT_ERRORS, KernelSpec, work_size
+from ..scalar.solve import Answer, solve_problem
+from ..scalar.spec import (
+    DEPENDENT,
+    INTERNAL,
+    INVERSE,
+    RAW,
+    UNIT_ERRORS,
+    KernelSpec,
+    SolveOptions,
+    work_size,
+)
 from ..scalar.terms import find_unit_errors
 from .kernel import Kernel
 from .pieces import read
 from .reading import Shifts
 from .team import Team, TeamArray
-from .trace import WARP, Program, integer, smaller, split, traced, where
+from .trace import WARP, ArrayFrom, Program, integer, smaller, split, traced, where
 
-MAX_EXTENDED_SIZE = 49  # a larger problem in double-double outgrows 48 KiB of shared memory
-
-
-class SolveOptions(NamedTuple):
-    """The rest of a `Task`."""
-
-    rounding: Any
-    noise: Any
-    whole_rows: Any  # the noise floor applies to a design with fewer
-    ridge: Any
-    min_rows: Any
-    error: Any
-    last_digits_rows: Any  # problems with up to so many rows owe 13 digits; None if none does
+# A larger problem outgrows 48 KiB of shared memory: in float64, and in double-double.
+MAX_SHARED_SIZE, MAX_EXTENDED_SIZE = 65, 49
 
 
 class Place(NamedTuple):
@@ -44,15 +41,9 @@ class Place(NamedTuple):
     lanes: int = 1
 
 
-class Answer(NamedTuple):
-    """What a solve finds beside the contents of its `work`."""
-
-    status: Any
-    residual: Any
-    total: Any
-    has_constant: Any
-    nobs: Any
-    log_weight: Any
+class Rules(NamedTuple):
+    options: SolveOptions
+    last_digits_rows: Any  # problems with up to so many rows owe 13 digits; None if none does
 
 
 def room_for(size: int) -> int:
@@ -68,15 +59,15 @@ def lanes_for(room: int) -> int:
 def solve_in_registers(
     program: Program,
     spec: KernelSpec,
-    options: SolveOptions,
+    rules: Rules,
     sums: list[Any],
     shifts: Shifts,
     out: Solution,
     place: Place,
 ) -> None:
     work = [0.0] * work_size(spec.size)
-    answer = _solve(traced, spec, options, sums, shifts, work)
-    _store(program, spec, out, place, work, answer)
+    answer = _solve(traced, spec, rules, sums, None, shifts, work)
+    _store(program, spec, out, place, sums, work, answer)
     with program.when(place.target == 0):
         _copy(program, place, out.designs.shift, place.design, shifts.x, 0, spec.features)
     with program.when(place.lane == 0):
@@ -88,86 +79,98 @@ def solve_in_teams(
     program: Program,
     room: int,
     spec: KernelSpec,
-    options: SolveOptions,
+    rules: Rules,
     packed: Any,
     units: Any,
     width: Any,
+    spilled: Any,
     out: Solution,
 ) -> None:
-    """A team for each unit, with `out`'s shifts. The size is known only at run time."""
+    """A team for each unit, with `out`'s shifts. The size is known only at run time.
+
+    A problem too large for shared memory is solved in `packed` itself, with its work in `spilled`.
+    """
     program.exact = spec.extended
     team = Team(program, lanes_for(room))
-    sums, work = TeamArray(team, packed_size(room)), TeamArray(team, work_size(room))
     index = split(program.index, team.lanes)[0]
     unit = smaller(index, units - 1)  # spare teams repeat the last unit, to meet every barrier
     place, count = Place(unit, *split(unit, width), team.lane, team.lanes), packed_size(spec.size)
-    for entry in team.independent(0, count):
-        sums[entry] = read(packed, unit * count + entry, spec.extended)
-    shift = _Row(out.designs.shift, place.design * spec.features)
-    answer = _solve(
-        team.traced, spec, options, sums, Shifts(shift, out.targets.y_shift[unit]), work
+    untouched = _Sums(packed, unit * count, spec.extended)
+    if spilled is None:
+        sums, work = (TeamArray.shared(team, size(room)) for size in (packed_size, work_size))
+        for entry in team.independent(0, count):
+            sums[entry] = untouched[entry]
+    else:
+        sums = TeamArray(team, [packed], unit * count)
+        work = TeamArray(team, [spilled], unit * work_size(room))
+    shifts = Shifts(
+        ArrayFrom(out.designs.shift, place.design * spec.features), out.targets.y_shift[unit]
     )
+    answer = _solve(team.traced, spec, rules, sums, untouched, shifts, work)
     program.leave_if(index >= units)
-    _store(program, spec, out, place, work, answer)
+    _store(program, spec, out, place, sums, work, answer)
 
 
-class _Row:
-    def __init__(self, array: Any, start: Any) -> None:
-        self.array, self.start = array, start
+class _Sums:
+    """A unit's packed sums, where they lie."""
+
+    def __init__(self, array: Any, start: Any, extended: bool) -> None:
+        self.array, self.start, self.extended = array, start, extended
 
     def __getitem__(self, index: Any) -> Any:
-        return self.array[self.start + index]
+        return read(self.array, self.start + index, self.extended)
+
+
+def _row_counts(spec: KernelSpec, sums: Any) -> list[Any]:
+    return [rounded(sums[row_start(spec.size + 1) + entry]) for entry in range(ROW_COUNTS)]
 
 
 def _solve(
     on_device: Callable[[Function], Function],
     spec: KernelSpec,
-    options: SolveOptions,
+    rules: Rules,
     sums: Any,
+    untouched: Any,
     shifts: Shifts,
     work: Any,
 ) -> Answer:
-    target, row_counts = row_start(spec.size), row_start(spec.size + 1)
-    usable, present, log_weight = (rounded(sums[row_counts + entry]) for entry in range(ROW_COUNTS))
-    design = on_device(solve_design)(
-        spec, sums, shifts.x, options.rounding, options.noise, usable < options.whole_rows,
-        options.ridge, options.error, work,
+    usable, present, _ = _row_counts(spec, sums)
+    answer = on_device(solve_problem)(
+        spec, rules.options, sums, untouched, shifts.x, shifts.y, usable, present,
+        rules.last_digits_rows, work,
     )  # fmt: skip
-    status, residual, total = on_device(solve_target)(
-        spec, sums, target, design, shifts.y, usable, present,
-        options.min_rows, options.ridge, options.error, work,
-    )  # fmt: skip
-    if options.last_digits_rows is not None:
-        squares = sums[target + spec.size]
-        keeps = on_device(keeps_last_digits)(
-            spec, design.kappa, squares, residual, options.error, work
-        )
-        status = where(keeps | (status != 0.0) | (usable > options.last_digits_rows), status, REDO)
     if not spec.penalised:  # the Cholesky factor in `sums` is no longer needed
         on_device(find_unit_errors)(spec, sums, work)
-    return Answer(integer(status), residual, total, design.has_constant, usable, log_weight)
+    return answer
 
 
 def _store(
-    program: Program, spec: KernelSpec, out: Solution, place: Place, work: Any, answer: Answer
+    program: Program,
+    spec: KernelSpec,
+    out: Solution,
+    place: Place,
+    sums: Any,
+    work: Any,
+    answer: Answer,
 ) -> None:
     (designs, targets), size, design, unit = out, spec.size, place.design, place.unit
+    nobs, _, log_weight = _row_counts(spec, sums)
     with program.when(place.target == 0):
         _copy(program, place, designs.factor, design, work, INVERSE * size, row_start(size))
         _fill(program, place, designs.exponent, spec.features, 0)
-        _fill(program, place, designs.dependent, size, False)
+        _copy(program, place, designs.dependent, design, work, DEPENDENT * size, size)
         if spec.penalised:
             _fill(program, place, designs.unit_error, size, 0.0)
         else:
             _copy(program, place, designs.unit_error, design, work, UNIT_ERRORS * size, size)
         with program.when(place.lane == 0):
-            designs.nobs[design], designs.log_weight[design] = answer.nobs, answer.log_weight
+            designs.nobs[design], designs.log_weight[design] = nobs, log_weight
             designs.has_constant[design] = answer.has_constant
     _copy(program, place, targets.params, unit, work, RAW * size, size)
     _copy(program, place, targets.internal, unit, work, INTERNAL * size, size)
     with program.when(place.lane == 0):
         targets.residual[unit], targets.total[unit] = answer.residual, answer.total
-        targets.status[unit] = answer.status
+        targets.status[unit] = integer(rounded(answer.status))
 
 
 def _fill(program: Program, place: Place, out: Any, count: Any, value: Any) -> None:

@@ -22,13 +22,10 @@ class Team:
         """A scalar function whose loops stay loops on the device."""
         return traced(
             function,
-            range=self.range,
+            range=self.program.range,
             independent=self.independent,
             accumulator=self.program.accumulator,
         )
-
-    def range(self, start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
-        return self.program.loop(0, start) if stop is None else self.program.loop(start, stop, step)
 
     def independent(self, start: Any, stop: Any) -> Iterator[Any]:
         assert not self.is_dealing
@@ -40,13 +37,17 @@ class Team:
 
 
 class TeamArray:
-    """A team's own numbers in shared memory, as exact as the program."""
+    """A team's own numbers, from `start` on in `parts`: one array, or two for double-double."""
 
-    def __init__(self, team: Team, length: int) -> None:
-        stride = length | 1  # odd, so that the teams of a warp use different banks
-        self.team, self.start = team, team.number * stride
-        parts = range(1 + team.program.exact)
-        self.parts = [team.program.shared(stride * (WARP // team.lanes)) for _ in parts]
+    def __init__(self, team: Team, parts: list[Any], start: Any) -> None:
+        self.team, self.parts, self.start = team, parts, start
+
+    @classmethod
+    def shared(cls, team: Team, length: int) -> "TeamArray":
+        """In shared memory, and as exact as the program."""
+        program, stride = team.program, length | 1  # odd, so that teams use different banks
+        parts = [program.shared(stride * (WARP // team.lanes)) for _ in range(1 + program.exact)]
+        return cls(team, parts, team.number * stride)
 
     def __getitem__(self, index: Any) -> Any:
         at = self.start + index

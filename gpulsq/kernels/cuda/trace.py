@@ -79,6 +79,10 @@ class Program:
             yield index
             index.set(index + step)
 
+    def range(self, start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
+        """`loop`, with the arguments of Python's `range`."""
+        return self.loop(0, start) if stop is None else self.loop(start, stop, step)
+
     @contextmanager
     def when(self, condition: Any) -> Iterator[None]:
         if condition is True:
@@ -199,7 +203,22 @@ class Array:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         value = real(rounded(value)) if self.dtype == REAL else value
+        if self.dtype == BOOLEAN and kind_of(value) == REAL:
+            value = value > 0.0
         self.program.emit(self._element + " = {}", self, index, value)
+
+
+class ArrayFrom:
+    """An array from some element on."""
+
+    def __init__(self, array: Array, start: Any) -> None:
+        self.array, self.start = array, start
+
+    def __getitem__(self, index: Any) -> Value:
+        return self.array[self.start + index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.array[self.start + index] = value
 
 
 def _on_high_parts(operation: Function) -> Any:
@@ -322,6 +341,8 @@ _PRIMITIVES: dict[str, Function] = {
     "exp": exp,
     "erfc": erfc,
     "where": where,
+    "min": smaller,
+    "max": lambda first, second: where(second > first, second, first),
     "all_of": lambda condition: False,
 }
 

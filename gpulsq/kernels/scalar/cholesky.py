@@ -4,29 +4,38 @@ from math import sqrt
 from typing import Any
 
 from ...numerics.packed import row_start
-from ...numerics.scalar import accumulator, independent
-from .spec import INTERNAL, INVERSE, RAW, SQUARES, VARIANCES
+from ...numerics.scalar import accumulator, independent, where
+from .spec import DEPENDENT, INTERNAL, INVERSE, SQUARES, VARIANCES, KernelSpec
 
 
-def cholesky_in_place(gram: Any, first: int, size: int) -> None:
-    """Cholesky by columns, in place, keeping the reciprocals of the diagonal."""
+def cholesky_in_place(spec: KernelSpec, gram: Any, smallest_pivot: Any, work: Any) -> None:
+    """Cholesky by columns, in place, keeping the reciprocals of the diagonal.
+
+    Those are 0 for the DEPENDENT terms. To find the rank, it adds to these any term whose pivot is
+    less than `smallest_pivot` of its squared norm.
+    """
+    first, size = spec.first, spec.size
     for j in range(first, size):
         above = row_start(j)
-        reciprocal = 1.0 / sqrt(gram[above + j])
+        pivot = gram[above + j]
+        if spec.finds_rank:
+            is_small = pivot < work[SQUARES * size + j] * smallest_pivot
+            work[DEPENDENT * size + j] = where(is_small, 1.0, work[DEPENDENT * size + j])
+        reciprocal = where(work[DEPENDENT * size + j] > 0.0, 0.0, 1.0 / sqrt(pivot))
         gram[above + j] = reciprocal
-        for i in independent(j + 1, size):
+        for i in independent(j + 1, min(size, j + 1 + spec.band)):
             row = row_start(i)
             value = accumulator(gram[row + j])
-            for k in range(first, j):
+            for k in range(max(first, i - spec.band), j):
                 value -= gram[row + k] * gram[above + k]
             entry = value * reciprocal
             gram[row + j] = entry
             gram[row + i] -= entry * entry
 
 
-def invert(lower: Any, first: int, size: int, work: Any) -> Any:
+def invert(spec: KernelSpec, lower: Any, work: Any) -> Any:
     """Store the inverse factor and the squared norms of its columns; return kappa."""
-    inverse = INVERSE * size
+    first, size, inverse = spec.first, spec.size, INVERSE * spec.size
     if first:
         work[VARIANCES * size] = 0.0
         for i in independent(0, size):
@@ -36,9 +45,9 @@ def invert(lower: Any, first: int, size: int, work: Any) -> Any:
         work[inverse + row_start(j) + j] = diagonal
         variance = accumulator(diagonal * diagonal)
         for i in range(j + 1, size):
-            row, at = row_start(i), accumulator(inverse + row_start(j) + j)
-            value = accumulator(0.0)
-            for k in range(j, i):
+            row, start = row_start(i), max(j, i - spec.band)
+            value, at = accumulator(0.0), accumulator(inverse + row_start(start) + j)
+            for k in range(start, i):
                 value -= lower[row + k] * work[at]
                 at += k + 1
             entry = value * lower[row + i]
@@ -49,19 +58,6 @@ def invert(lower: Any, first: int, size: int, work: Any) -> Any:
     for j in range(first, size):
         kappa += work[VARIANCES * size + j] * work[SQUARES * size + j]
     return kappa
-
-
-def outside_span(sums: Any, size: int, work: Any) -> Any:
-    """The squared norm of what the terms of a model without an intercept leave of the constant."""
-    for i in independent(1, size):
-        inside = accumulator(0.0)
-        for j in range(1, i + 1):
-            inside += work[INVERSE * size + row_start(i) + j] * sums[row_start(j)]
-        work[RAW * size + i] = inside
-    outside = accumulator(sums[0])
-    for i in range(1, size):
-        outside -= work[RAW * size + i] * work[RAW * size + i]
-    return outside
 
 
 def substitute(lower: Any, at: int, first: int, size: int, work: Any) -> Any:

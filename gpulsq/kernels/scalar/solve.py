@@ -4,119 +4,97 @@ from math import sqrt
 from typing import Any, NamedTuple
 
 from ...numerics.packed import row_start
-from ...numerics.scalar import NAN, accumulator, all_of, in_range, independent, is_finite, where
-from ...solution.accept import (
-    constant_is_outside,
-    factor_is_accepted,
-    has_enough_rows,
-    is_well_shifted,
-    magnitude_of,
-    noise_share,
-    rounding_share,
-    target_is_accepted,
-    target_is_accurate,
-)
+from ...numerics.scalar import NAN, accumulator, all_of, independent, is_finite, where
+from ...solution.accept import is_well_shifted, magnitude_of, target_is_accepted, target_is_accurate
 from ...solution.records import REDO, Status
-from .cholesky import cholesky_in_place, invert, outside_span, substitute
-from .sensitivity import bound_on_gain, find_raw_squares, find_responses, gain_of
-from .spec import INTERNAL, POWERS, RAW, RAW_SQUARES, SQUARES, KernelSpec
-from .terms import add_penalty, to_raw
+from .cholesky import substitute
+from .design import solve_design
+from .own_constant import move_intercept, move_intercept_in_factor
+from .rank import find_null_vectors, mark_left_out_terms, take_least_norm
+from .sensitivity import find_responses, gain_of, keeps_last_digits
+from .spec import INTERNAL, RAW, RAW_SQUARES, SQUARES, DesignVerdict, KernelSpec, SolveOptions
+from .terms import to_raw
 
-TOO_FEW_ROWS, NOT_FINITE = float(Status.TOO_FEW_ROWS), float(Status.NOT_FINITE)
+RANK_DEFICIENT, TOO_FEW_ROWS, NOT_FINITE = map(
+    float, (Status.RANK_DEFICIENT, Status.TOO_FEW_ROWS, Status.NOT_FINITE)
+)
 
 
-class DesignVerdict(NamedTuple):
-    """What all the targets of a design need to know of its factor; see solution/accept.py."""
+class Answer(NamedTuple):
+    """What a solve finds beside the contents of its `work`."""
 
-    accepted: Any
-    gain: Any  # an upper bound
-    kappa: Any
+    status: Any
+    residual: Any
+    total: Any
     has_constant: Any
-    zero_terms: Any  # how many are 0 in every row
-    trace: Any  # of the Gram matrix: not finite if any term is not
 
 
-def solve_design(
+def solve_problem(
     spec: KernelSpec,
+    options: SolveOptions,
     sums: Any,
+    untouched: Any,
     shift: Any,
-    rounding: Any,
-    noise: Any,
-    lost_rows: Any,
-    ridge: Any,
-    error: Any,
+    y_shift: Any,
+    usable: Any,
+    present: Any,
+    last_digits_rows: Any,
     work: Any,
-) -> DesignVerdict:
-    """Factor the Gram matrix in place."""
-    size, first, weight_sum = spec.size, spec.first, sums[0]
-    accepted = accumulator(in_range(weight_sum))
-    has_constant = accumulator(in_range(weight_sum) if first == 0 else weight_sum < 0.0)
-    one = weight_sum * 0.0 + 1.0  # of the sums' own type
-    trace, zero_terms = accumulator(weight_sum), accumulator(one - one)
-    work[POWERS * size] = 1.0
-    for term in range(1, size):
-        squared_norm = sums[row_start(term) + term]
-        accepted &= in_range(squared_norm)
-        trace += squared_norm
-        power = work[POWERS * size + spec.parent[term]] * shift[spec.feature[term]]
-        work[POWERS * size + term] = -power
-        if spec.discounts_zero_terms:  # a constant column is 0 too once it is shifted
-            zero_terms += where((squared_norm == 0.0) & (power == 0.0), one, 0.0)
-        if first:
-            has_constant |= (sums[row_start(term)] == weight_sum) & (squared_norm == weight_sum)
-    for feature in independent(0, spec.features):
-        term = spec.linear[feature]
-        offset, squared_norm = shift[feature] * (1 - first), sums[row_start(term) + term]
-        share = rounding_share(rounding[feature], offset, weight_sum, squared_norm)
-        if spec.has_noise_floor:
-            share = share + where(
-                lost_rows, noise_share(noise[feature], weight_sum, squared_norm), 0.0
-            )
-        work[RAW * size + feature] = share
-    input_noise = accumulator(0.0)
-    for feature in range(spec.features):
-        input_noise += work[RAW * size + feature]
-    if spec.penalised:
-        add_penalty(spec, sums, ridge, work)
-    for term in independent(0, size):
-        work[SQUARES * size + term] = sums[row_start(term) + term]
+) -> Answer:
+    """A design with one target. `untouched` is a copy of the `sums`.
 
-    cholesky_in_place(sums, first, size)
-    kappa = invert(sums, first, size, work)
-    if first:
-        outside_share = outside_span(sums, size, work) / weight_sum
-        accepted &= has_constant | constant_is_outside(outside_share, error, kappa)
-    accepted &= factor_is_accepted(spec.is_checked, error, kappa, input_noise, spec.degree)
-    find_raw_squares(spec, work)
-    gain = bound_on_gain(spec, kappa, work)
-    return DesignVerdict(
-        accepted=accepted,
-        gain=gain,
-        kappa=kappa,
-        has_constant=has_constant,
-        zero_terms=zero_terms,
-        trace=trace,
-    )
+    With up to `last_digits_rows` rows it owes 13 digits; that is None if it surely does not.
+    """
+    at = row_start(spec.size)
+    design = solve_design(spec, options, sums, shift, usable, present, work)
+    if spec.finds_rank:
+        design = find_null_vectors(spec, options, sums, shift, usable, design, work)
+    status, residual, total = solve_target(spec, options, sums, at, design, y_shift, usable, work)
+    if last_digits_rows is not None:
+        squares = sums[at + spec.size]
+        keeps = keeps_last_digits(spec, design.kappa, squares, residual, options.error, work)
+        is_exempt = status >= (RANK_DEFICIENT if spec.finds_rank else TOO_FEW_ROWS)
+        status = where(keeps | is_exempt | (usable > last_digits_rows), status, REDO)
+    if spec.finds_rank:
+        residual = take_least_norm(
+            spec, sums, untouched, at, design, y_shift, usable, residual, work
+        )
+    if spec.own_constant:
+        status = move_intercept(spec, shift, status, work)
+    finish_factor(spec, options, shift, usable, design, work)
+    return Answer(status, residual, total, design.has_constant)
+
+
+def finish_factor(
+    spec: KernelSpec,
+    options: SolveOptions,
+    shift: Any,
+    usable: Any,
+    design: DesignVerdict,
+    work: Any,
+) -> None:
+    """After the targets: give INVERSE and DEPENDENT the form that a `Solution` has."""
+    if spec.own_constant:
+        move_intercept_in_factor(spec, shift, work)
+    if not spec.penalised:
+        mark_left_out_terms(spec, options, shift, usable, design, work)
 
 
 def solve_target(
     spec: KernelSpec,
+    options: SolveOptions,
     sums: Any,
     at: int,
     design: DesignVerdict,
     y_shift: Any,
     usable: Any,
-    present: Any,
-    min_rows: Any,
-    ridge: Any,
-    error: Any,
     work: Any,
 ) -> tuple[Any, Any, Any]:
     """Solve for the target whose products start at `sums[at]`, after `solve_design`.
 
     Leaves the INTERNAL and RAW coefficients in `work`, and returns (status, residual, total).
     """
-    size = spec.size
+    size, error, enough = spec.size, options.error, design.enough
     squares = sums[at + size]
     rss = accumulator(squares - substitute(sums, at, spec.first, size, work))
     to_raw(spec, work)
@@ -133,8 +111,8 @@ def solve_target(
         coef_squares += raw * raw * work[RAW_SQUARES * size + term]
         products += abs(sums[at + term])
         if spec.penalised:
-            rss -= raw * raw * ridge
-    saturated = usable == (-1 if spec.penalised else size - spec.first)
+            rss -= raw * raw * options.ridge
+    saturated = usable == (usable - 1.0 if spec.penalised else design.rank)
     is_accurate = design.accepted
     if spec.is_checked:
         may_be_exact = saturated
@@ -146,17 +124,15 @@ def solve_target(
         )
         if not all_of(is_accurate):
             find_responses(spec, work)
-            is_accurate = target_is_accurate(
+            is_accurate = is_accurate | target_is_accurate(
                 error, gain_of(spec, work), magnitude, coef_squares, rss, tss, may_be_exact
             )
     accepted = design.accepted & target_is_accepted(
         is_accurate, squares, products, work[SQUARES * size]
     )
-    status = where(accepted, 0.0 * usable, REDO)
-
-    enough = has_enough_rows(
-        usable, present, min_rows, design.zero_terms, spec.first, spec.allow_wide
-    )
+    parameters = size - (1 if spec.own_constant else spec.first)
+    status = where(design.rank < parameters, 0.0 * usable + RANK_DEFICIENT, 0.0)
+    status = where(accepted, status, REDO)
     status = where(
         is_finite(design.trace + squares), where(enough, status, TOO_FEW_ROWS), NOT_FINITE
     )

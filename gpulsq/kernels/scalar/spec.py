@@ -19,66 +19,81 @@ from ...terms.protocol import Terms
     UNIT_ERRORS,  # the raw parameters' standard errors at unit variance
     INTERNAL,  # the coefficients of the shifted terms
     RAW,  # those of the unshifted terms; scratch until `solve_target` runs
+    DEPENDENT,  # 1 for a term that is left out of the factor, otherwise 0
+    NULL_SCALES,  # see rank.py
     INVERSE,
-) = range(9)
+) = range(11)
 
 
 class KernelSpec(NamedTuple):
-    """What a kernel knows of a task before it sees data; it ends with the `TermTables`."""
+    """What a kernel knows of a task before it sees data; it starts with the terms."""
 
     features: int
     size: int
     first: int
     degree: int
-    penalised: bool
-    allow_wide: bool
-    is_checked: bool
-    has_noise_floor: bool
-    discounts_zero_terms: bool
     parent: Any
     feature: Any
     linear: Any
     links: Any
     link_start: Any
+    band: int  # how far from its diagonal the Gram matrix may have entries
+    penalised: bool = False
+    allow_wide: bool = False
+    is_checked: bool = False
+    has_noise_floor: bool = False
+    trusts_noise_floor: bool = False  # whether it is each design's own, and not an upper bound
+    discounts_zero_terms: bool = False
+    own_constant: int = 0
     extended: bool = False  # whether the values are double-double
+    finds_rank: bool = False
 
 
-def spec_of(task: Task) -> KernelSpec:
-    has_ridge, has_noise = task.ridge is not None, task.noise_floor is not None
+class SolveOptions(NamedTuple):
+    """The rest of a `Task`."""
+
+    rounding: Any
+    noise: Any
+    whole_rows: Any  # the noise floor applies to a design with fewer
+    ridge: Any
+    min_rows: Any
+    error: Any
+
+
+class DesignVerdict(NamedTuple):
+    """What all the targets of a design need to know of its factor; see solution/accept.py."""
+
+    accepted: Any
+    gain: Any  # an upper bound
+    kappa: Any
+    has_constant: Any
+    enough: Any  # whether it has enough rows
+    rank: Any
+    trace: Any  # of the Gram matrix: not finite if any term is not
+
+
+def spec_of(task: Task, extended: bool = False) -> KernelSpec:
+    penalised, noise_floor = task.ridge is not None, task.noise_floor
     return spec_for_terms(
         task.terms,
-        has_ridge,
-        task.allow_wide,
-        task.is_checked,
-        has_noise,
-        task.discounts_zero_terms,
+        penalised=penalised,
+        allow_wide=task.allow_wide,
+        is_checked=task.is_checked,
+        has_noise_floor=noise_floor is not None,
+        trusts_noise_floor=noise_floor is not None and noise_floor.batch == 1,
+        discounts_zero_terms=task.discounts_zero_terms,
+        own_constant=task.own_constant,
+        extended=extended,
+        finds_rank=extended and task.terms.is_linear and not penalised,
     )
 
 
 @lru_cache(maxsize=64)
-def spec_for_terms(
-    terms: Terms,
-    penalised: bool = False,
-    allow_wide: bool = False,
-    is_checked: bool = False,
-    has_noise_floor: bool = False,
-    discounts_zero_terms: bool = False,
-) -> KernelSpec:
+def spec_for_terms(terms: Terms, **rules: Any) -> KernelSpec:
     assert terms.tables is not None
-    tables: dict[str, Any] = {
-        name: tuple(table.tolist()) for name, table in terms.tables._asdict().items()
-    }
+    tables: Any = {name: tuple(table.tolist()) for name, table in terms.tables._asdict().items()}
     return KernelSpec(
-        features=terms.features,
-        size=terms.size,
-        first=terms.first,
-        degree=terms.degree,
-        penalised=penalised,
-        allow_wide=allow_wide,
-        is_checked=is_checked,
-        has_noise_floor=has_noise_floor,
-        discounts_zero_terms=discounts_zero_terms,
-        **tables,
+        terms.features, terms.size, terms.first, terms.degree, band=terms.size, **tables, **rules
     )
 
 

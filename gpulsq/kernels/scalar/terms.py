@@ -4,8 +4,8 @@ from math import sqrt
 from typing import Any
 
 from ...numerics.packed import row_start
-from ...numerics.scalar import accumulator, independent, is_finite, where
-from .spec import INTERNAL, INVERSE, POWERS, RAW, UNIT_ERRORS, KernelSpec
+from ...numerics.scalar import NAN, accumulator, independent, is_finite, where
+from .spec import DEPENDENT, INTERNAL, INVERSE, POWERS, RAW, UNIT_ERRORS, KernelSpec
 
 
 def expand_terms(
@@ -24,6 +24,13 @@ def expand_terms(
         else:
             for row in range(rows):
                 columns[to + row] = columns[left + row] * u[right + row]
+
+
+def find_powers(spec: KernelSpec, shift: Any, work: Any) -> None:
+    work[POWERS * spec.size] = 1.0
+    for term in range(1, spec.size):
+        power = work[POWERS * spec.size + spec.parent[term]] * shift[spec.feature[term]]
+        work[POWERS * spec.size + term] = -power
 
 
 def link_at(spec: KernelSpec, link: int, work: Any) -> tuple[Any, Any]:
@@ -61,7 +68,8 @@ def to_raw(spec: KernelSpec, work: Any) -> None:
 
 
 def find_unit_errors(spec: KernelSpec, scratch: Any, work: Any) -> None:
-    """The standard error of each raw parameter at unit variance, or 0 where that overflows.
+    """The standard error of each raw parameter at unit variance: 0 where that overflows, and NaN
+    where a null vector shows that the data does not determine it.
 
     It is the norm of a column of the inverse factor, which is turned to raw powers in `scratch`.
     """
@@ -74,7 +82,10 @@ def find_unit_errors(spec: KernelSpec, scratch: Any, work: Any) -> None:
             for i in independent(term, size):
                 scratch[row_start(i) + part] += work[INVERSE * size + row_start(i) + term] * factor
     for part in independent(0, size):
-        variance = accumulator(0.0)
+        variance, null = accumulator(0.0), accumulator(0.0)
         for i in range(part, size):
-            variance += scratch[row_start(i) + part] * scratch[row_start(i) + part]
-        work[UNIT_ERRORS * size + part] = where(is_finite(variance), sqrt(variance), 0.0)
+            entry, is_null = scratch[row_start(i) + part], work[DEPENDENT * size + i] > 0.0
+            variance += where(is_null, 0.0, entry * entry)
+            null += where(is_null, abs(entry), 0.0)
+        error = where(is_finite(variance), sqrt(variance), 0.0)
+        work[UNIT_ERRORS * size + part] = where(null > error * 2.0, NAN, error)

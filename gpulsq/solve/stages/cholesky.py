@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...kernels.engine import Engine
-from ...libraries import Array, backend_of
+from ...libraries import Array, any_traced, backend_of
 from ...numerics.arithmetic import diagonal, square_root, unit_roundoff
 from ...numerics.double_double import rounded
 from ...numerics.powers_of_two import power_of_two
@@ -11,16 +11,18 @@ from ...numerics.scalar import in_range, is_finite, with_primitives
 from ...numerics.trees import take
 from ...solution.accept import (
     PLAIN_ERROR,
+    SMALLEST_TOLERANCE,
     constant_is_outside,
     errors_keep_digits,
     factor_is_accepted,
+    is_negligible,
     magnitude_of,
-    noise_share,
     parameter_keeps_digits,
-    rounding_share,
+    squared_rounding,
     sum_error,
     target_is_accepted,
     target_is_accurate,
+    terms_add_up_to_constant,
 )
 from ...solution.records import REDO, Solution
 from ...solution.task import Task
@@ -32,10 +34,13 @@ from ...terms.columns import to_raw_powers
 from ...terms.scaling import Scaling
 from ..escalate import Stage
 from ..from_sums import solve_summaries
+from ..own_constant import move_intercept
 from ..ridge import penalty_rows
 
 
 class Cholesky(Stage):
+    is_scaled = False
+
     def __init__(self, method: str) -> None:
         self.method = method
 
@@ -55,7 +60,9 @@ class Factored(NamedTuple):
     norms: Array  # (designs, terms)
     to_raw: Array  # (designs, terms, terms)
     penalty: Array | None
+    null_scales: Array | None  # (designs, terms): 0, or 1 over the tolerance of a term left out
     # The rest have shape (designs,).
+    rank: Array
     has_constant: Array
     error: Array
     kappa: Array
@@ -63,56 +70,93 @@ class Factored(NamedTuple):
 
 
 def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
+    """Without the terms of negligible features."""
     terms, gram, backend = task.terms, sums.gram, backend_of(sums.gram)
-    xp, size = backend.xp, terms.size
+    xp, size, usable = backend.xp, terms.size, sums.row_counts[:, USABLE]
     exponents = None if scaling.spread is None else scaling.exponents().x
     to_raw = to_raw_powers(terms, scaling.shift, exponents, extended=False)
     penalty = penalty_rows(task, scaling, to_raw)
-    weight_sum, data_squares = gram[:, :1, 0], diagonal(gram)
     system = gram if penalty is None else gram + penalty.mT @ penalty
-    norms = xp.sqrt(diagonal(system))
-    unit_gram = system / norms[:, :, None] / norms[:, None, :]
-    if not terms.intercept:
-        fitted = xp.arange(size) > 0
-        unit_gram = xp.where(fitted & fitted[:, None], unit_gram, xp.eye(size, dtype=gram.dtype))
+    squares, of_features = diagonal(system), take(diagonal(gram), terms.linear, -1)
+    input_noise, null_scales = _input_noise(task, scaling, sums, of_features, squares)
+
+    norms, is_in_range = xp.sqrt(squares), in_range(squares)
+    fitted = None if terms.intercept else xp.arange(size) > 0
+    if null_scales is not None:
+        fitted = (null_scales == 0) & (xp.arange(size) >= terms.first)
+        norms, is_in_range = xp.where(null_scales == 0, norms, 1.0), is_in_range | (null_scales > 0)
+    unit_gram, rank = system / norms[:, :, None] / norms[:, None, :], float(size)
+    if fitted is not None:
+        both = fitted[..., None] & fitted[..., None, :]
+        unit_gram = xp.where(both, unit_gram, xp.eye(size, dtype=gram.dtype))
+        rank = xp.sum(backend.cast(fitted), axis=-1)
     unit_factor = backend.linalg.invert_lower(backend.linalg.cholesky(unit_gram))
+    if fitted is not None:
+        unit_factor = xp.where(fitted[..., None], unit_factor, 0.0)
     flat, factor = xp.reshape(unit_factor, (-1, size * size)), unit_factor / norms[:, None, :]
 
-    usable, kappa = sums.row_counts[:, USABLE], xp.vecdot(flat, flat) - terms.first
+    kappa = xp.vecdot(flat, flat)
     error = sum_error(xp.where(usable < task.sum_length, usable, float(task.sum_length)))
-    scale = 1.0 if exponents is None else power_of_two(-exponents)
-    linear, offset = (
-        take(data_squares, terms.linear, -1),
-        scaling.shift * (scale * float(terms.intercept)),
-    )
-    noise = rounding_share(backend.from_host(task.rounding), offset, weight_sum, linear)
-    if task.noise_floor is not None:
-        noise = noise + noise_share(
-            task.noise_floor_by_design(sums.row_counts) * scale, weight_sum, linear
-        )
-    accepted = xp.all(in_range(data_squares), axis=-1)
-    accepted &= factor_is_accepted(
-        task.is_checked, error, kappa, xp.sum(noise, axis=-1), terms.degree
-    )
+    accepted = xp.all(is_in_range, axis=-1)
+    accepted &= factor_is_accepted(task.is_checked, error, kappa, input_noise, terms.degree)
     has_constant = xp.ones(accepted.shape, dtype=xp.bool)
     if not terms.intercept:
-        factor = xp.where(fitted[:, None], factor, 0.0)
-        are_ones = (gram[:, 0, 1:] == weight_sum) & (data_squares[:, 1:] == weight_sum)
-        has_constant, inside = xp.any(are_ones, axis=-1), (factor @ gram[:, :, :1])[..., 0]
-        outside_share = 1 - xp.vecdot(inside, inside) / weight_sum[:, 0]
         own_error = error + 1e-4 * unit_roundoff(gram)  # for JAX with x64 off
-        accepted &= has_constant | constant_is_outside(outside_share, own_error, kappa)
+        is_saturated = usable == (rank if penalty is None else -1.0)
+        has_constant, is_known = _spans_constant(gram, factor, own_error, kappa)
+        has_constant, accepted = has_constant | is_saturated, accepted & (is_known | is_saturated)
     return Factored(
         factor=factor,
         unit_gram=unit_gram,
-        norms=norms,
+        norms=norms if null_scales is None else xp.sqrt(squares),
         to_raw=to_raw,
         penalty=penalty,
+        null_scales=null_scales,
+        rank=rank,
         has_constant=has_constant,
         error=error,
         kappa=kappa,
         accepted=accepted,
     )
+
+
+def _input_noise(
+    task: Task, scaling: Scaling, sums: Sums, squares: Array, penalised_squares: Array
+) -> tuple[Array, Array | None]:
+    """The `input_noise` of solution/accept.py, and the `null_scales` if any term is negligible."""
+    terms, backend, weight_sum = task.terms, backend_of(sums.gram), sums.gram[:, :1, 0]
+    xp, rounding = backend.xp, backend.from_host(task.rounding)
+    scale = 1.0 if scaling.spread is None else power_of_two(-scaling.exponents().x)
+    offset, floor = scaling.shift * (scale * float(terms.intercept)), 0.0
+    noise = sure = squared_rounding(rounding, offset, weight_sum, squares)
+    if task.noise_floor is not None:
+        own_floor = task.noise_floor_by_design(sums.row_counts) * scale
+        noise = noise + weight_sum * own_floor * own_floor
+        if task.noise_floor.batch == 1:
+            sure, floor = noise, own_floor
+    negligible = is_negligible(squares, sure) if task.ridge is None else squares == 0
+    if terms.tables is None or any_traced(noise) or not xp.any(negligible):
+        return xp.sum(noise / squares, axis=-1), None
+    is_left_out = terms.exponents(xp.astype(negligible, xp.int32)) > 0
+    if task.ridge is not None:
+        is_left_out = is_left_out & (penalised_squares == 0)
+    tolerance = xp.abs(offset) * rounding + floor + SMALLEST_TOLERANCE
+    tolerance = take(tolerance, terms.tables.feature, -1) * xp.sqrt(weight_sum)
+    null_scales = xp.where(is_left_out, 1 / tolerance, 0.0)
+    return xp.sum(xp.where(negligible, 0.0, noise / squares), axis=-1), null_scales
+
+
+def _spans_constant(gram: Array, factor: Array, error: Array, kappa: Array) -> tuple[Array, Array]:
+    """For a model without an intercept: whether its terms do, and whether that is known."""
+    xp, weight_sum, with_constant = backend_of(gram).xp, gram[:, 0, 0], gram[:, :, 0]
+    are_ones = (with_constant == weight_sum[:, None]) & (diagonal(gram) == weight_sum[:, None])
+    inside = (factor @ with_constant[..., None])[..., 0]
+    outside_share = 1 - xp.vecdot(inside, inside) / weight_sum
+    coefficients = (inside[:, None, :] @ factor)[:, 0, :]
+    covered = xp.sum(xp.where(coefficients > 0.5, with_constant, 0.0), axis=-1) / weight_sum
+    has_constant = xp.any(are_ones[:, 1:], axis=-1)
+    has_constant = has_constant | terms_add_up_to_constant(outside_share, covered, error, kappa)
+    return has_constant, has_constant | constant_is_outside(outside_share, error, kappa)
 
 
 def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array]:
@@ -121,10 +165,10 @@ def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array
     xp = backend.xp
     projected = sums.cross.mT @ factored.factor.mT
     if task.method == "lu":
-        norms, size = factored.norms[..., None], task.terms.size
+        norms, size = xp.where(factored.norms > 0, factored.norms, 1.0)[..., None], task.terms.size
         regular = (factored.kappa < 0.01 / PLAIN_ERROR)[:, None, None]
         matrices = xp.where(regular, factored.unit_gram, xp.eye(size, dtype=norms.dtype))
-        right = xp.where(xp.arange(size)[:, None] >= task.terms.first, sums.cross / norms, 0.0)
+        right = xp.where(diagonal(factored.factor)[..., None] != 0, sums.cross / norms, 0.0)
         internal = (backend.linalg.solve(matrices, right) / norms).mT
     else:
         internal = projected @ factored.factor
@@ -140,8 +184,8 @@ def solve_cholesky(task: Task, summary: Summary) -> Solution:
     terms, scaling, sums = task.terms, summary.scaling, Sums(*map(rounded, summary.sums))
     xp, factored = backend_of(sums.gram).xp, factorise(task, scaling, sums)
     internal, rss = substitute(task, factored, sums)
-    parameters = terms.size - terms.first if task.ridge is None else -1
-    saturated = sums.row_counts[:, USABLE, None] == parameters
+    usable = sums.row_counts[:, USABLE]
+    saturated = (usable == (factored.rank if task.ridge is None else -1.0))[:, None]
     answer = ScaledAnswer(
         internal=internal,
         raw=internal @ factored.to_raw,
@@ -154,8 +198,14 @@ def solve_cholesky(task: Task, summary: Summary) -> Solution:
         status=None,
     )
     accepted = _verdict(task, Summary(scaling, sums), factored, answer, saturated)
-    answer = answer._replace(status=xp.astype(~accepted, xp.int8) * REDO)
-    return in_user_units(task, scaling, sums.row_counts, answer)
+    status = xp.astype(~accepted, xp.int8) * REDO
+    if (null_scales := factored.null_scales) is not None:
+        is_deficient = xp.any(null_scales > 0, axis=-1, keepdims=True)
+        status = status + xp.astype(accepted & is_deficient, xp.int8)
+        null = null_scales[..., None] * xp.eye(terms.size, dtype=null_scales.dtype)
+        answer = answer._replace(factor=answer.factor + null, dependent=null_scales > 0)
+    solution = in_user_units(task, scaling, sums.row_counts, answer._replace(status=status))
+    return move_intercept(task, solution) if task.own_constant else solution
 
 
 def _verdict(
@@ -165,7 +215,8 @@ def _verdict(
     terms, (scaling, sums, _), xp = task.terms, summary, backend_of(saturated).xp
     accepted, weight_sum = factored.accepted[:, None], sums.gram[:, :1, 0]
     # The products matter only where the squares vanish, and are a pass over all the targets.
-    products = xp.sum(xp.abs(sums.cross), axis=1) if xp.any(sums.squares == 0) else 0.0
+    is_worth_a_look = sums.squares.shape[1] == 1 or xp.any(sums.squares == 0)
+    products = xp.sum(xp.abs(sums.cross), axis=1) if is_worth_a_look else 0.0
     if not task.is_checked:
         return accepted & target_is_accepted(accepted, sums.squares, products, weight_sum)
 

@@ -16,6 +16,8 @@ from .cholesky import Cholesky
 
 
 class FusedKernel(Stage):
+    is_scaled = False
+
     def __init__(self, method: str) -> None:
         self.method, self.extended = method, method == "extended"
 

@@ -9,7 +9,7 @@ from ...solution.records import Solution
 from ...solution.task import Task
 from ...sources.protocol import Source
 from ...sources.rows import RowSource
-from ...summary.qr import QRSummary, merge_qr_summaries, qr_summary_of
+from ...summary.qr import QRSummary, merge_qr_summaries, qr_summary_of, sums_of_triangle
 from ...terms.scaling import Scaling
 from ..elimination import eliminate_rows
 from ..escalate import Stage
@@ -32,12 +32,13 @@ class QR(Stage):
             # Short blocks keep the rounding of a QR independent of the number of rows, but each
             # adds a triangle that must be factored again.
             rows = max(backend.block_values >> 6, 8 * terms.size)
-            blocks = bundle.blocks(
-                backend, min(rows, bundle.block_rows(backend, terms, per_term=40))
-            )
-            scaling = bundle.scaling(backend, terms)
-            summaries = (qr_summary_of(terms, block, scaling) for block in blocks)
-            summary = fold(merge_qr_summaries, summaries)
+            rows = min(rows, bundle.block_rows(backend, terms, per_term=40))
+
+            def summary_in(scaling: Scaling) -> QRSummary:
+                blocks = bundle.blocks(backend, rows)
+                return fold(merge_qr_summaries, (qr_summary_of(terms, b, scaling) for b in blocks))
+
+            scaling, summary = bundle.in_good_scaling(backend, terms, summary_in, sums_of_triangle)
             return solve_qr_summary(task.for_sets(bundle.sets), scaling, summary)
 
         return by_bundles(of_bundle, task, engine, source)

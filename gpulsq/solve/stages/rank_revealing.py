@@ -6,6 +6,7 @@ from ...numerics.arithmetic import diagonal, dot, pairwise_sum
 from ...numerics.double_double import DoubleDouble, Number, rounded
 from ...numerics.scalar import is_finite
 from ...numerics.trees import concat
+from ...solution.accept import EXTENDED_FLOOR
 from ...solution.records import Solution
 from ...solution.task import Task
 from ...sources.protocol import Source
@@ -19,9 +20,7 @@ from ..rank import RankFinder, Totals, without_constant
 EXTENDED_TERMS = {"array": 48, "kernel": 160}  # wider problems are left to QR
 EXTENDED_TARGETS = 256  # and so are more targets of one design
 
-# What the arithmetic itself can leave of a dependent term, relative to the terms combined.
-EXTENDED_FLOOR = 2.0**-50
-PLAIN_GRAM_FLOOR = 2.0**-24
+PLAIN_GRAM_FLOOR = 2.0**-24  # the `EXTENDED_FLOOR` of float64
 
 
 class RankRevealing(Stage):

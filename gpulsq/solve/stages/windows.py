@@ -17,6 +17,8 @@ from .rank_revealing import solve_rank_revealing
 class WindowKernel(Stage):
     """Running sums and Cholesky in one kernel."""
 
+    is_scaled = False
+
     def __init__(self, method: str) -> None:
         self.method, self.extended = method, method == "extended"
 
@@ -41,7 +43,7 @@ class WindowScan(Stage):
     again with the shift of one among themselves.
     """
 
-    method = "extended"
+    method, is_scaled = "extended", False
 
     def __init__(self, reanchors: bool) -> None:
         self.repeats = self.reanchors = reanchors
