@@ -17,10 +17,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def dask_chunks_as_given(request, monkeypatch):
+def chunks_as_given(request, monkeypatch):
     """The tests' chunks are all tiny, and joining them would leave the merges untested."""
     if not request.node.get_closest_marker("joins_chunks"):
         monkeypatch.setattr("gpulsq.api.dask.chunks.joined_chunks", lambda *_: None)
+        monkeypatch.setattr("gpulsq.api.accumulator.HELD_CHUNKS", 1)
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,8 @@ from gpulsq import Accumulator
     sizes=st.lists(st.sampled_from([0, 1, 2, 9, 270]), min_size=1, max_size=5),
     degree=st.sampled_from([1, 2]),
 )
-def test_any_chunks_in_any_merge_order_equal_one_fit(engine, seed, sizes, degree):
+@pytest.mark.parametrize("held", ["merged", pytest.param("joined", marks=pytest.mark.joins_chunks)])
+def test_any_chunks_in_any_merge_order_equal_one_fit(held, engine, seed, sizes, degree):
     rng = np.random.default_rng(seed)
     rows = np.arange(sum(sizes) + 8)
     table = messy_table(rng, len(rows), degree)
@@ -213,7 +214,6 @@ def test_like_chunks_are_judged_only_now_and_then(monkeypatch):
 
     looks, solve = [], running.solve_cholesky
     monkeypatch.setattr(running, "solve_cholesky", lambda *on: looks.append(1) or solve(*on))
-    monkeypatch.setattr("gpulsq.api.accumulator.SMALL_VALUES", 0)
     stream = gpulsq.Accumulator(engine="kernel")
     for chunk in np.random.default_rng(0).normal(size=(200, 500, 3)):
         stream.update(chunk[:, 1:], chunk[:, 0])

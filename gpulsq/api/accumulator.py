@@ -1,5 +1,6 @@
 """`Accumulator`: rows that arrive in chunks, in memory that does not grow with them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,17 @@ from ..inputs.shapes import split_x
 from ..libraries import any_traced, load
 from ..numerics.trees import concat
 from ..results.fit import Fit
+from ..results.state import Description
+from .batch import solve_batch
 from .finish import finish
-from .partial import Partial, merge_partials, solve_partial, summarise_chunk
+from .job import start_job, task_of
+from .partial import Partial, joined_description, merge_partials, solve_partial, summarise_chunk
 from .running import RunningSums
 
-# A summary and a merge cost milliseconds whatever the size, and more with many problems. So chunks
-# with few values, or few rows, wait for company.
-SMALL_VALUES, SMALL_ROWS = 1 << 17, 32
+# A summary and a merge cost milliseconds whatever the size, and more with many problems. So small
+# chunks wait until there are enough values and rows, and so do those of very few rows.
 HELD_VALUES, HELD_ROWS, HELD_CHUNKS = 1 << 20, 256, 512
-MOST_HELD_VALUES = 1 << 23
+MOST_HELD_VALUES, FEW_ROWS = 1 << 23, 32
 FEW_DESIGNS = 16  # for so many, running sums take even a small chunk sooner than it is copied
 HOW_IT_RUNS = {"method", "backend", "engine", "progress"}  # options that leave the model as it is
 
@@ -46,6 +49,7 @@ class Accumulator:
             )
         if self._options.backend is not None:
             load(self._options.backend)
+        self._description: Description | None = None  # of all the rows so far
         self._summed: Partial | None = None
         self._held: _Held | None = None
         self._running: RunningSums | None = None  # of chunks like those held
@@ -58,23 +62,19 @@ class Accumulator:
             raise TypeError("An Accumulator changes in place, so JAX cannot trace it. Use fit.")
         if not inputs.data.y.shape[1]:
             return self
-        held, data = self._held, inputs.data
-        if held is None or not held.takes(inputs):
-            # Only once a chunk has passed every check can others like it be taken on trust.
-            new = summarise_chunk(options, inputs)
-            self._summed = merge_partials(self._total(), new)
-            self._held, self._running = _Held(inputs), None
-        elif not _is_small(data):
-            self._add(inputs)
-        elif not (
-            self._running and self._running.designs <= FEW_DESIGNS and self._running.add(data)
-        ):
-            data = _with_parts(data, [np.array(native(part)) for part in data.parts])
-            if not all_valid(data):
-                refuse_invalid(inputs._replace(data=data), options.missing)
-            if held.is_full:
-                self._settle()
-            held.add(data)
+        if self._held is not None and self._held.takes(inputs):
+            self._take(self._held, inputs)
+            return self
+        # Only once a chunk has been found to fit can others like it be taken on trust.
+        with start_job(
+            replace(options, progress=False), inputs, task_of(options, inputs), 1
+        ) as job:
+            description = _joined(self._description, job.description())
+        changed = Accumulator()  # this one stays as it is if the chunk is refused
+        changed._options, changed._description = options, description
+        changed._summed, changed._held = self._total(), _Held(inputs)
+        changed._take(changed._held, inputs)
+        self.__dict__.update(changed.__dict__)
         return self
 
     def merge(self, other: "Accumulator") -> "Accumulator":
@@ -85,20 +85,30 @@ class Accumulator:
             ours, theirs = getattr(self._options, name), getattr(other._options, name)
             if ours != theirs:
                 raise ValueError(f"Cannot merge accumulators with {name}={ours!r} and {theirs!r}.")
-        self._summed = merge_partials(self._summed, other._total())
+        if other._description is not None:
+            description = _joined(self._description, other._description)
+            self._summed = merge_partials(self._summed, other._total())
+            self._description = description
         return self
 
     def result(self) -> Fit:
         """The fit of all the rows so far. More can be added afterwards."""
-        self._settle()
-        if (total := self._total()) is None:
+        if self._description is None:
             raise ValueError("The accumulator is empty: call update() with some rows first.")
+        if self._summed is None and self._running is None and self._held is not None:
+            return finish(*solve_batch(self._options, self._held.together(), is_whole=False))
+        self._settle()
+        total = self._total()
+        assert total is not None
         return finish(*solve_partial(total))
 
     def __getstate__(self) -> dict[str, Any]:
         total = self._total()
-        summed = total and total.on_host()
-        return {"_options": self._options, "_summed": summed, "_held": None, "_running": None}
+        return self.__dict__ | {
+            "_summed": total and total.on_host(),
+            "_held": None,
+            "_running": None,
+        }
 
     def __repr__(self) -> str:
         if (total := self._total()) is None:
@@ -111,15 +121,26 @@ class Accumulator:
         features = features_of(X)
         if not split_x(features.shape)[1]:  # an empty chunk may have any columns
             return features.matched(None, (), "")
-        if self._summed is None:
+        if (earlier := self._description) is None:
             return features
-        earlier = self._summed.description
         return features.matched(earlier.feature_names, earlier.kinds.features, "the stream")
+
+    def _take(self, held: "_Held", inputs: Inputs) -> None:
+        data, running = inputs.data, self._running
+        if not _is_small(data):
+            self._add(inputs)
+        elif not (running and running.designs <= FEW_DESIGNS and running.add(data)):
+            data = _with_parts(data, [np.array(native(part)) for part in data.parts])
+            if not all_valid(data):
+                refuse_invalid(inputs._replace(data=data), self._options.missing)
+            if held.is_full:
+                self._settle()
+            held.add(data)
 
     def _add(self, inputs: Inputs) -> None:
         """Rows like those held: to the running sums or, failing that, as a summary of their own."""
-        assert self._summed is not None
-        running = self._running or RunningSums.of(self._options, inputs, self._summed.rows)
+        earlier_rows = self._summed.rows if self._summed else 0
+        running = self._running or RunningSums.of(self._options, inputs, earlier_rows)
         if running is None or not running.add(inputs.data):
             new = summarise_chunk(self._options, inputs)
             earlier = merge_partials(self._summed, running.partial() if running else None)
@@ -176,8 +197,12 @@ class _Held:
 def _is_small(data: Data) -> bool:
     """Whether it is unmasked host data, and worth holding back."""
     on_host = all(type(part) is np.ndarray or isinstance(part, Deferred) for part in data.parts)
-    is_short = data.y.shape[1] < SMALL_ROWS and data.size <= MOST_HELD_VALUES // 4
-    return on_host and (data.size <= SMALL_VALUES or is_short)
+    most = MOST_HELD_VALUES // 4 if data.y.shape[1] < FEW_ROWS else HELD_VALUES // 4
+    return on_host and data.size <= most
+
+
+def _joined(earlier: Description | None, later: Description) -> Description:
+    return later if earlier is None else joined_description(earlier, later)
 
 
 def _with_parts(data: Data, parts: list[np.ndarray]) -> Data:

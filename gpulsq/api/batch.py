@@ -22,11 +22,17 @@ class _NotFinite(Exception):
     """A fit that took the data to be complete has met a gap, or an invalid value."""
 
 
-def solve_batch(options: Options, inputs: Inputs) -> tuple[Description, State, bool]:
-    """Solve all the problems. The last result is whether they surely need no warning."""
+def solve_batch(
+    options: Options, inputs: Inputs, is_whole: bool = True
+) -> tuple[Description, State, bool]:
+    """Solve all the problems. The last result is whether they surely need no warning.
+
+    The rows of a stream are not `is_whole`, and so have no noise floor.
+    """
     data, (batch, rows, targets) = inputs.data, inputs.data.y.shape
     options.require_rows(rows)
-    task = task_of(options, inputs).with_noise_floor(data)
+    task = task_of(options, inputs)
+    task = task.with_noise_floor(data) if is_whole else task
     estimator = estimator_for(options, inputs)
     with start_job(options, inputs, task, batch * targets) as job:
         shows_gaps = False

@@ -97,7 +97,9 @@ class Job:
 def start_job(options: Options, inputs: Inputs, task: Task, problems: int) -> Iterator[Job]:
     """A job for about so many `problems`, with its engine's settings and device in force."""
     origin, (batch, rows, targets) = inputs.origin, inputs.data.y.shape
-    values = batch * rows * (task.terms.size + targets) + problems * PROBLEM_COST
+    size, is_weighted = task.terms.size, inputs.data.is_weighted
+    values = batch * rows * (size + targets * (size if is_weighted and targets > 1 else 1))
+    values = values // 2 if problems == 1 else values + problems * PROBLEM_COST
     engine = choose_engine(options, origin, inputs.card, task.terms, values)
     if values >= KERNEL_VALUES:
         reuse_freed_blocks()

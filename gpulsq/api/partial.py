@@ -91,7 +91,9 @@ def solve_partial(partial: Partial) -> tuple[Description, State]:
     source = Summarised.of(partial.summary, shift.shape[0] // math.prod(partial.description.batch))
     if partial.sample is not None:
         task = task._replace(noise_floor=NoiseFloor((partial.sample,), partial.rows))
-    engine = Engine(partial.description.backend, backend_of(shift))
+    engine = Engine(
+        partial.description.backend, backend_of(shift), interprets=backend_of(shift) is NUMPY
+    )
     with engine.backend.context(engine.backend.device_of(shift)):
         # Each chunk was valid, so what is not finite now has overflowed.
         solution, method, _ = solve_source(task, engine, source, lambda: None)

@@ -63,7 +63,8 @@ class RunningSums:
         """Whether it took the rows. It takes none that are invalid, or would cost digits."""
         if not self._can_read(data) or (not self._is_separate and targets_differ(data)):
             return False
-        sums = self._sums_of(data := self._engine.load(data))
+        data = data if data.is_on(NUMPY) else self._engine.load(data)
+        sums = self._sums_of(data)
         allowance = self._allowance - sums.take(self._squares, 1)
         with_empty_terms = self._with_empty_terms
         if not allowance.min() >= 0:

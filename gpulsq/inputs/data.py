@@ -55,7 +55,11 @@ class Data(NamedTuple):
 
     def is_on(self, backend: Backend) -> bool:
         """Whether `backend` can address all of it as it lies."""
-        return all(is_native(part) and backend_for(part) is backend for part in self.parts)
+        for part in self.parts:
+            is_plain = backend is NUMPY and type(part) is np.ndarray
+            if not (is_native(part) and (is_plain or backend_for(part) is backend)):
+                return False
+        return True
 
     def moved(self, backend: Backend) -> "Data":
         """The data in a form that `backend` can address, copying only what it must."""

@@ -94,23 +94,30 @@ def _from_zero(codes: np.ndarray) -> np.ndarray:
 
 def _sorted_codes(codes: np.ndarray, sort: Sort | None) -> tuple[np.ndarray | None, np.ndarray]:
     """A stable order that sorts the codes, and where each code starts in it."""
-    rows, order = len(codes), None
-    if (codes[1:] < codes[:-1]).any():
-        low, bits = int(codes.min()), math.ceil(math.log2(rows))
-        span = int(codes.max()) - low + 1
-        if sort is not None and span <= rows:
-            return sort(codes, low, span)
-        if span < 1 << (62 - bits):
-            # Sorting the values is vectorised, and several times faster than argsort.
-            codes = codes.astype(np.int64)
-            codes -= low
-            codes <<= bits
-            order = np.arange(rows)
-            codes |= order
-            codes.sort()
-            np.bitwise_and(codes, (1 << bits) - 1, out=order)
-            codes >>= bits
-        else:
-            order = np.argsort(codes, kind="stable")
-            codes = codes[order]
-    return order, np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
+    rows, head = len(codes), codes[:1024]  # most labels that are out of order show it at once
+    if not (head[1:] < head[:-1]).any():
+        distinct = codes[start := _starts(codes)]
+        if (distinct[1:] > distinct[:-1]).all():
+            return None, start
+    low, bits = int(codes.min()), math.ceil(math.log2(rows))
+    span = int(codes.max()) - low + 1
+    if sort is not None and span <= rows:
+        return sort(codes, low, span)
+    if span < 1 << (62 - bits):
+        # Sorting the values is vectorised, and several times faster than argsort.
+        codes = codes.astype(np.int64)
+        codes -= low
+        codes <<= bits
+        order = np.arange(rows)
+        codes |= order
+        codes.sort()
+        np.bitwise_and(codes, (1 << bits) - 1, out=order)
+        codes >>= bits
+    else:
+        order = np.argsort(codes, kind="stable")
+        codes = codes[order]
+    return order, _starts(codes)
+
+
+def _starts(codes: np.ndarray) -> np.ndarray:
+    return np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)

@@ -12,7 +12,7 @@ from ..terms.protocol import Terms
 from .protocol import Kernels
 
 # Below this many values NumPy takes a millisecond or two, which is not worth loading Numba for.
-KERNEL_VALUES = 1 << 17
+KERNEL_VALUES = 1 << 15
 
 
 class Engine(NamedTuple):
@@ -20,7 +20,7 @@ class Engine(NamedTuple):
     backend: Backend  # what computes: JAX arrays reach the kernels as NumPy or CuPy views
     device: Any = None
     kernels: Kernels | None = None
-    interprets: bool = False  # whether a lone small problem may be solved on Python floats
+    interprets: bool = False  # whether a few small problems may be solved in plain Python
     report_progress: Callable[[int], object] | None = None  # told how much of y has been read
 
     @property
@@ -82,7 +82,8 @@ def _with_kernels(array: Engine, terms: Terms) -> Engine | str:
             return f"JAX arrays on a {target.platform.upper()} reach kernels only through CuPy"
     if (kernels := kernels_of(backend)) is None:
         return f"there are none for {backend.name} arrays"
-    return kernels.refusal(terms, device) or Engine(array.backend_name, backend, device, kernels)
+    engine = Engine(array.backend_name, backend, device, kernels, interprets=backend is NUMPY)
+    return kernels.refusal(terms, device) or engine
 
 
 def kernels_of(backend: Backend) -> Kernels | None:

@@ -1,27 +1,41 @@
-"""The packed sums of one small problem, without its row counts, in few calls into NumPy.
+"""The sums of one small problem, in few calls into NumPy."""
 
-Each function also returns the shifts of the features and then the target.
-"""
-
-from decimal import Decimal
-from math import frexp, fsum, ldexp, sqrt
-from typing import Any
+from decimal import Decimal, localcontext
+from functools import cache
+from math import frexp, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..numerics.double_double import DoubleDouble, rounded, two_sum
 from ..numerics.packed import lower_triangle, row_start
-from ..numerics.products import EXACT_SUM_LENGTH, SLICES, SUM_LENGTH, exact_slices
+from ..numerics.products import BLAS_SUM_LENGTH, EXACT_SUM_LENGTH, SLICES, SUM_LENGTH, exact_slices
 from ..numerics.scalar import LARGEST
-from ..solution.accept import LAST_DIGITS_ROWS
+from ..solution.accept import EXTENDED_ERROR, LAST_DIGITS_ROWS, sum_error
 from ..summary.rows import Rows
 from ..summary.shift import snapped
+from ..summary.weights import USABLE
 from ..terms.protocol import Terms
-from .scalar.spec import KernelSpec
+from .scalar.spec import spec_for_terms
 from .scalar.terms import expand_terms
+from .unrolled import DECIMALS
+
+BITS = 120  # kept of the products of columns of unit norm
+# Adds up the products of slices that are of one size, which is exact for all but the smallest.
+_ORDERS = (
+    2.0**BITS
+    * np.eye(SLICES)[np.add.outer(range(SLICES), range(SLICES)).clip(max=SLICES - 1).ravel()]
+)
 
 
-def plain_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float], list[float]]:
+class SmallSums(NamedTuple):
+    values: list[Any]  # packed, without the row counts; floats or decimals
+    shifts: list[float]  # of the features and then the target
+    row_counts: list[float]
+    error: float
+
+
+def plain_sums(terms: Terms, rows: Rows) -> SmallSums:
     size, count, root = terms.size, rows.x.shape[1], rows.root()
     # Stored by column: the terms, the weighted target, then the shifted features and target.
     columns = np.empty((size + 1 + terms.features + 1, count))
@@ -34,7 +48,7 @@ def plain_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float],
         columns = columns[size:]
         columns[0] = 1.0
     else:
-        expand_terms(spec, columns, values, shifts, 1, 1)
+        expand_terms(spec_for_terms(terms), columns, values, shifts, 1, 1)
         np.multiply(values[-1], columns[0], out=columns[size])
         columns = columns[: size + 1]
     # Shorter sums round less, which matters where 13 digits are due.
@@ -42,10 +56,15 @@ def plain_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[float],
     gram = head @ head.T
     if (rest := columns[:, head.shape[1] :]).size:
         gram += rest @ rest.T
-    return gram.take(lower_triangle(size + 1)).tolist(), shifts
+    row_counts, length = (
+        _row_counts(rows),
+        SUM_LENGTH if count <= LAST_DIGITS_ROWS else BLAS_SUM_LENGTH,
+    )
+    error = sum_error(min(row_counts[USABLE], length))
+    return SmallSums(gram.take(lower_triangle(size + 1)).tolist(), shifts, row_counts, error)
 
 
-def exact_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[Decimal], list[float]]:
+def exact_sums(terms: Terms, rows: Rows) -> SmallSums:
     """To the digits of double-double."""
     size, count, root = terms.size, rows.x.shape[1], rows.root(extended=True)
     high = np.empty((terms.features + 1, count))
@@ -57,23 +76,52 @@ def exact_sums(terms: Terms, spec: KernelSpec, rows: Rows) -> tuple[list[Decimal
     columns: list[Any] = [_ONE if root is None else root[0, :, 0]] * size
     if root is not None and not isinstance(root, DoubleDouble):
         columns = [DoubleDouble(columns[0], 0.0)] * size
-    expand_terms(spec, columns, values, shifts, 1, 1)
+    expand_terms(spec_for_terms(terms), columns, values, shifts, 1, 1)
     columns.append(columns[0] * values[-1])
     parts = np.empty((2, size + 1, count))
     for at, column in enumerate(columns):
         parts[0, at], parts[1, at] = column.high, column.low
 
+    return SmallSums(_exact_gram(parts), shifts, _row_counts(rows), EXTENDED_ERROR)
+
+
+def _exact_gram(parts: np.ndarray) -> list[Decimal]:
+    """Packed, of (high and low, columns, rows); see `exact_slices`."""
+    _, size, count = parts.shape
     squares = np.vecdot(parts[0], parts[0]).tolist()
     if not all(square < LARGEST for square in squares):  # no solve would accept them
-        return [Decimal(sum(squares) * 0.0 + LARGEST)] * row_start(size + 1), shifts
-    scales = np.array([[ldexp(1.0, frexp(sqrt(square))[1])] for square in squares])
-    slices = np.array(exact_slices(DoubleDouble(*parts / scales))) * scales
-    slices = slices.reshape(-1, count)
+        return [Decimal(sum(squares) * 0.0 + LARGEST)] * row_start(size)
+    exponents = [frexp(sqrt(square))[1] for square in squares]
+    scaled = np.ldexp(parts, -np.array(exponents)[:, None])
+    slices = np.array(exact_slices(DoubleDouble(*scaled))).reshape(-1, count)
     blocks = [slices[:, at : at + EXACT_SUM_LENGTH] for at in range(0, count, EXACT_SUM_LENGTH)]
-    products = np.array([block @ block.T for block in blocks])
-    by_entry = products.reshape(-1, size + 1, SLICES, size + 1).transpose(1, 3, 0, 2)
-    by_entry = by_entry.reshape((size + 1) ** 2, -1).take(lower_triangle(size + 1), 0)
-    return list(map(_exact_total, by_entry.tolist())), shifts
+    products = np.array([block @ block.T for block in blocks]).reshape(
+        -1, SLICES, size, SLICES, size
+    )
+    by_entry = products.transpose(2, 4, 0, 1, 3).reshape(size * size, -1, SLICES * SLICES)
+    # Python's integers add the rest exactly, and become decimals sooner than floats do.
+    by_order = by_entry.take(lower_triangle(size), 0) @ _ORDERS
+    totals = iter(by_order.reshape(len(by_order), -1).tolist())
+    scales = [_power_of_two(exponent - BITS // 2) for exponent in exponents]
+    with localcontext(DECIMALS):
+        return [
+            Decimal(sum(map(int, next(totals)))) * scale * other
+            for at, scale in enumerate(scales)
+            for other in scales[: at + 1]
+        ]
+
+
+@cache
+def _power_of_two(exponent: int) -> Decimal:
+    return DECIMALS.power(2, exponent)
+
+
+def _row_counts(rows: Rows) -> list[float]:
+    usable, present = (
+        float(rows.x.shape[1] if flags is None else np.count_nonzero(flags))
+        for flags in (rows.usable, rows.present)
+    )
+    return [usable, present, 0.0 if rows.weights is None else float(rows.log_weights().sum())]
 
 
 class _One:
@@ -86,11 +134,6 @@ class _One:
 
 
 _ONE = _One()
-
-
-def _exact_total(parts: list[float]) -> Decimal:
-    parts.append(-(high := fsum(parts)))
-    return Decimal(high) + Decimal(fsum(parts))
 
 
 def _read(terms: Terms, rows: Rows, values: np.ndarray) -> list[float]:

@@ -114,7 +114,7 @@ def unrolled(
 
 def _decimal_root(square: Decimal) -> Decimal:
     """One step of Newton's method is several times quicker than `Decimal.sqrt`."""
-    root = Decimal(math.sqrt(square))
+    root = Decimal(repr(math.sqrt(square)))
     return (root + square / root) / 2 if root.is_normal() else root
 
 

@@ -88,9 +88,11 @@ class NumPyBackend(MutableBackend):
         return array.reshape(shape)
 
     def tree_sum(self, array: Array, axis: int) -> Array | None:
-        """NumPy adds pairwise along a contiguous axis."""
-        if array.size > SMALL_SUM or array.shape[axis] < 4:
+        """NumPy adds pairwise only along a contiguous axis."""
+        if array.size > SMALL_SUM:
             return None
+        if array.shape[axis] <= 16:
+            return np.add.reduce(array, axis)
         others = [other for other in range(array.ndim) if other != axis % array.ndim]
         return np.ascontiguousarray(array.transpose(*others, axis)).sum(axis=-1)
 

@@ -84,9 +84,9 @@ def _scaled_slices(values: DoubleDouble) -> tuple[Array, Array]:
 
 def exact_slices(values: DoubleDouble) -> list[Array]:
     """`SLICES` parts of columns of at most unit norm, whose products round only in the last."""
-    xp, rest, slices = backend_of(values.high).xp, values.high, []
+    rest, slices = values.high, []
     for index in range(1, SLICES):
-        grid = 2.0 ** (SLICE_BITS * index)
-        slices.append(xp.round(rest * grid) * (1 / grid))
+        coarse = 1.5 * 2.0 ** (52 - SLICE_BITS * index)  # adding it rounds to the slice's last bit
+        slices.append((rest + coarse) - coarse)
         rest = rest - slices[-1]
     return [*slices, rest + values.low]

@@ -104,9 +104,9 @@ class NewRows:
                 values[..., others] = self.evaluate(fitted_values, solved.pick(others, 1))
             return values
         is_plain = is_plain and all(backend_of(part) is NUMPY for part in self.parts)
-        is_large = batch * self.rows * terms.size >= KERNEL_VALUES
+        is_large = batch * self.rows * terms.size >= 4 * KERNEL_VALUES
         if is_plain and is_large and by_kernels and designs == 1 and width <= KERNEL_TARGETS:
-            from ..kernels.cpu.passes import fitted_values as by_kernel
+            from ..kernels.cpu.predict import fitted_values as by_kernel
 
             by_design = tree_map(lambda part: part[:, 0, 0], solved.designs)
             solution = Solution(by_design, tree_map(lambda part: part[:, 0], solved.targets))

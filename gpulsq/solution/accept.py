@@ -64,7 +64,7 @@ def squared_rounding(rounding: Any, shift: Any, weight_sum: Any, squared_norm: A
 
 
 def is_negligible(squared_norm: Any, squared_noise: Any) -> Any:
-    """Whether a shifted feature is only noise. Underflow looks the same; see inputs/underflow.py."""
+    """Whether a shifted feature is only noise, or has underflowed; see inputs/underflow.py."""
     return (squared_norm <= squared_noise) & (squared_norm < LARGEST)
 
 

@@ -39,7 +39,7 @@ def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:
                 break
     if attempts and not task.terms.intercept and (twin := with_own_constant(task, source.data)):
         attempts = [*(OwnConstant(stage, twin) for stage in attempts), *attempts]
-    return *([_WIDE] if task.method in ("auto", "qr") else []), *attempts, *later
+    return _WIDE, *attempts, *later
 
 
 @cache
@@ -48,9 +48,9 @@ def _stages(method: str) -> tuple[list[Stage], list[Stage]]:
     if method == "qr":
         return [], [QR()]
     precise = [
-        SmallProblem("extended"),
         FusedKernel("extended"),
         WindowKernel("extended"),
+        SmallProblem("extended"),
         WindowScan(reanchors=False),
         WindowScan(reanchors=True),
         RankRevealing("extended"),
@@ -59,10 +59,10 @@ def _stages(method: str) -> tuple[list[Stage], list[Stage]]:
         return [], precise
     plain = "cholesky" if method == "auto" else method
     quick = [
-        SmallProblem(plain),
         SharedDesign(),
         FusedKernel(plain),
         WindowKernel(plain),
+        SmallProblem(plain),
         Cholesky(plain),
     ]
     if method == "auto":

@@ -171,6 +171,8 @@ class Polynomial(Terms):
 
     def names(self, features: Sequence[str]) -> tuple[str, ...]:
         """In the style of scikit-learn's PolynomialFeatures."""
+        if self.is_linear:
+            return ("intercept",) * self.intercept + tuple(features)
 
         def name(term: Monomial) -> str:
             powers = Counter(term).items()

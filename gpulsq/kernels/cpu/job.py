@@ -150,6 +150,7 @@ class RoutinesPart(NamedTuple):
     sum_rows: int = 0  # or whatever else is done with all the rows of a lane
     solve_and_store: int = 0
     turn_into_scores: int = 0
+    score_rows: int = 0
 
 
 class ScratchPart(NamedTuple):

@@ -28,12 +28,13 @@ from .job import (
 )
 from .kernels import fit_kernel, windows_kernel
 from .lanes import LANES
-from .passes import robust_meat
 from .plan import MAX_LANE_ROWS, MAX_TILE_TARGETS, Launch, compact, scaling_part, spec_part
 from .repeated import RepeatedSums
+from .robust import robust_meat
 from .statistics import find_pvalues, find_unit_errors
 
 FEWEST_SHARING = 128  # targets that repay a table of their design's products
+IDLE_PRODUCTS = 1 << 22  # up to so many, idle lanes cost less than the steps of a tall fit
 CACHED_PRODUCTS = 1 << 18
 
 
@@ -58,7 +59,11 @@ class CpuKernels:
         if task.last_digits_rows:  # which these kernels do not check
             return 0
         lanes_filled = layout.count * -(-layout.width // MAX_TILE_TARGETS) >= 4 * LANES
-        return MAX_LANE_ROWS if lanes_filled else 4 * TILE_ROWS
+        if lanes_filled or extended:
+            return MAX_LANE_ROWS
+        return min(
+            MAX_LANE_ROWS, max(4 * TILE_ROWS, IDLE_PRODUCTS // packed_size(task.terms.size + 4))
+        )
 
     def fit(self, task: Task, layout: Layout, extended: bool) -> Solution:
         terms, rows, schedule = task.terms, int(layout.lengths.mean()), None

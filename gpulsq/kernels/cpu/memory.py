@@ -10,6 +10,7 @@ from .lanes import LANES, WORDS, Lanes, high_part, unwrap
 from .numba_api import cgutils, types
 
 INT64 = ir.IntType(64)
+CACHE_LINE = 64  # bytes
 
 
 def _pointer_to(element: Any) -> Any:
@@ -95,6 +96,15 @@ def _scatter_as(element: Any) -> Any:
 
 
 scatter, scatter_bytes = map(_scatter_as, (ir.DoubleType(), ir.IntType(8)))
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit_prefetch(builder, values[0])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), emit
 
 
 def emit_prefetch(builder: ir.IRBuilder, address: Any) -> None:

@@ -78,7 +78,10 @@ class _DiskCache(caching.NullCache):
     def __init__(self, function: Any) -> None:
         source = function.__code__.co_filename
         self._name, self._digest = function.__name__, digest(Path(source))
-        self._digest += repr(getattr(function, "specialisation", ""))
+        if made_from := getattr(function, "made_from", None):  # see emitter.py
+            emit, fixed = made_from
+            self._name = emit.__name__
+            self._digest += digest(Path(emit.__code__.co_filename)) + repr(fixed)
         locators = [caching.InTreeCacheLocator, caching.UserWideCacheLocator]
         locators = [caching.UserProvidedCacheLocator] if numba.config.CACHE_DIR else locators
         self._folders = [Path(each(function, source).get_cache_path()) for each in locators]

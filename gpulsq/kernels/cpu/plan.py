@@ -22,8 +22,10 @@ from ..protocol import (
     empty_solution,
 )
 from ..scalar.spec import spec_of, work_size
+from . import straight
 from .blocks import blocks_of
 from .columns import dtype_code
+from .emitter import MOST_TERMS, straight_routine
 from .job import (
     FEATURES,
     INTEGER_SCRATCH,
@@ -45,13 +47,13 @@ from .job import (
 from .kernels import address_of
 from .lanes import LANES
 from .solving import solve_routine
-from .straight import FEWEST_PROBLEMS, MOST_TERMS, straight_routine
 from .summing import sum_rows
 from .tiles import read_rows
 
 MAX_TILE_TARGETS = 24
 MAX_LANE_ROWS = TILES_PER_SUM**2 * TILE_ROWS
 TURN_PRODUCTS = 1 << 23  # a thread's turn: about half a millisecond
+FEWEST_PROBLEMS = 1 << 14  # that repay straight-line code
 KEPT_SCRATCH = 1 << 18  # values; a thread keeps up to so many from one launch to the next
 SPARE_SUMS = 4  # places after the sums, for what a block computes in vain and for short use
 
@@ -104,7 +106,11 @@ class Launch:
         spec = spec_of(task, self.extended)
         is_narrow = not self.extended and self.terms.size <= MOST_TERMS + 1
         is_straight = is_narrow and designs * self.width >= FEWEST_PROBLEMS
-        routine = straight_routine(spec) if is_straight else solve_routine(self.extended)
+        routine = (
+            straight_routine(straight.solve_and_store, spec)
+            if is_straight
+            else solve_routine(self.extended)
+        )
         self.routines["solve_and_store"], rules = routine, spec._asdict()
         self.parts["task"] = TaskPart(
             **{name: rules[name] for name in TaskPart._fields if name in rules},
@@ -244,3 +250,13 @@ def scaling_part(scaling: Scaling) -> ScalingPart:
         x, y, root = scaling.exponents()
         scale = power_of_two(-np.concatenate([x, y, root[:, None]], axis=1))
     return ScalingPart(shift=compact(shift), scale=compact(scale))
+
+
+def solution_scaling(shift: np.ndarray, exponent: np.ndarray, y_shift: np.ndarray) -> ScalingPart:
+    """That of a solution, whose targets and weights are never scaled."""
+    shifts = np.concatenate([shift, y_shift, np.zeros((len(shift), 1))], axis=1)
+    if not exponent.any():
+        return ScalingPart(shift=compact(shifts), scale=None)
+    scales = np.ones(shifts.shape)
+    scales[:, : shift.shape[1]] = power_of_two(-exponent)
+    return ScalingPart(shift=compact(shifts), scale=scales)

@@ -33,7 +33,13 @@ class RepeatedSums:
         # With gaps, the launch also depends on where they are.
         form = not data.drop and [(part.shape, part.strides, part.dtype) for part in parts]
         if not form or form != self._form:
-            self._describe(replace(self._layout, data=data))
+            layout, scaling, extended = (
+                replace(self._layout, data=data),
+                self._scaling,
+                self._extended,
+            )
+            launch = Launch(self._terms, layout, extended, counts_rows=scaling.spread is not None)
+            self._prepare(launch, layout)
             self._form = form
         else:
             self._addresses[:] = [part.ctypes.data for part in parts]
@@ -43,12 +49,10 @@ class RepeatedSums:
         sums = copied(sums[:, 0]) if out.shape[1] == 1 else pairwise_sum(sums, 1)
         return join_targets_of_sums(self._terms, sums, launch.width, launch.work.targets_per_tile)
 
-    def _describe(self, layout: Layout) -> None:
-        scaling, extended = self._scaling, self._extended
-        launch = Launch(self._terms, layout, extended, counts_rows=scaling.spread is not None)
+    def _prepare(self, launch: Launch, layout: Layout) -> None:
         self._items, self._rows = launch.in_pieces(layout)
         pieces = launch.work.pieces
-        self._out = np.empty((self._items // pieces, pieces, launch.sums_size, 1 + extended))
-        launch.parts.update(scaling=scaling_part(scaling), out=OutputPart(sums=self._out))
+        self._out = np.empty((self._items // pieces, pieces, launch.sums_size, 1 + self._extended))
+        launch.parts.update(scaling=scaling_part(self._scaling), out=OutputPart(sums=self._out))
         self._launch, self._job = launch, launch.record()
         self._addresses = launch.parts["data"][0][:, ADDRESS]

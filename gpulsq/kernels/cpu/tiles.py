@@ -46,7 +46,7 @@ from .job import (
     WEIGHT,
 )
 from .lanes import LANES
-from .memory import advance, floats_at, integers_at
+from .memory import advance, floats_at, integers_at, prefetch
 from .numba_api import compiled
 
 _SCALAR = terms, cholesky, sensitivity, design, rank, own_constant, solve, scores
@@ -218,6 +218,10 @@ def list_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
     if job.layout.order:
         for at in range(ROWS, ROWS + count * LANES):
             lanes[at] = integers_at(job.layout.order)[lanes[at]]
+        for index in range(job.data.x_parts + 1):  # many more rows are then on their way at once
+            part = advance(integers_at(job.data.parts), index * PART_FIELDS)
+            for at in range(ROWS, ROWS + count * LANES):
+                prefetch(part[ADDRESS] + lanes[at] * part[ROW_STRIDE])
 
 
 @compiled

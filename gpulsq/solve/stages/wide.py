@@ -38,6 +38,8 @@ class Wide(Stage):
         parameters = task.terms.size - task.terms.first
         if parameters <= LAST_DIGITS_PARAMETERS or task.needs_factor or task.last_digits_rows:
             return False
+        if task.method not in ("auto", "qr"):
+            return False
         if not isinstance(source, RowSource) or source.longest >= parameters:
             return False
         if task.ridge is not None:

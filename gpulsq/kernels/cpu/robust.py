@@ -1,91 +1,41 @@
-"""Passes over rows with a solution in hand: fitted values, and the meat of robust errors."""
+"""The meat of HC and HAC errors: the Gram matrix of the rows' scores, or of their moving sums."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...inputs.data import Data
 from ...inputs.layout import Layout
 from ...libraries import NUMPY
 from ...numerics.arithmetic import pairwise_sum
 from ...numerics.indexing import slices
 from ...numerics.packed import row_start
-from ...numerics.powers_of_two import power_of_two
 from ...solution.records import Solution
 from ...terms.protocol import Terms
 from ..scalar import scores
 from ..scalar.spec import DEPENDENT, INTERNAL, INVERSE, RAW, SQUARES
+from . import straight
+from .emitter import MOST_TERMS, straight_routine
 from .job import (
-    BATCH,
     DESIGN,
     IS_USABLE,
     LENGTH,
     OLDEST,
     OUTPUT,
-    START,
-    STEP,
-    TILE_ROWS,
     TILE_STRIDE,
     OutputPart,
-    ScalingPart,
     SolvedPart,
 )
 from .kernels import sums_kernel
-from .lanes import LANES, multiply_add
-from .memory import advance, floats_at, integers_at
+from .lanes import LANES
+from .memory import advance, call, floats_at, integers_at
 from .numba_api import compiled
-from .plan import MAX_LANE_ROWS, Launch, compact
-from .summing import fill_tile
+from .plan import MAX_LANE_ROWS, Launch, compact, solution_scaling
 from .tiles import gather
 
 SUMS_VALUES = 1 << 22  # of one launch
 MOST_LAGS = 1024
-
-
-def fitted_values(terms: Terms, parts: tuple[np.ndarray, ...], solution: Solution) -> np.ndarray:
-    """(batch, rows, targets), with a design for each entry of the batch and a few targets."""
-    (batch, width), rows = solution.status.shape, parts[0].shape[1]
-    x = tuple(np.broadcast_to(part, (batch, *part.shape[1:])) for part in parts)
-    layout = Layout(Data(x, np.broadcast_to(0.0, (batch, rows, width)), None, False, False))
-    launch, out = Launch(terms, layout, extended=False), np.empty((batch, rows, width))
-    launch.routines["sum_rows"] = predict_rows
-    launch.parts.update(
-        # Targets of 0 then arrive as their shifts.
-        scaling=_scaling_of(
-            solution.designs.shift, solution.designs.exponent, -solution.targets.y_shift
-        ),
-        solved=SolvedPart(internal=compact(solution.targets.internal)),
-        out=OutputPart(fitted=out),
-    )
-    launch.run(sums_kernel, *launch.in_pieces(layout))
-    return out
-
-
-def predict_rows(job: Any, lanes: Any, memory: Any, _ahead: int, rows: int) -> int:
-    """Routine: store the fitted values of each lane's rows."""
-    size, width, internal = job.spec.size, job.layout.width, advance(memory, job.scratch.sums)
-    gather(job.solved.internal, advance(lanes, DESIGN), width * size, internal)
-    for first in range(0, rows, TILE_ROWS):
-        count = min(TILE_ROWS, rows - first)
-        fill_tile(job, lanes, memory, first, count)
-        for target in range(width):
-            own, fitted = (
-                advance(internal, target * size),
-                advance(memory, (size + target) * TILE_STRIDE),
-            )
-            for row in range(count):
-                total = own[0]
-                for term in range(1, size):
-                    total = multiply_add(memory[term * TILE_STRIDE + row], own[term], total)
-                fitted[row] += total
-            for lane in range(LANES):
-                start = lanes[BATCH + lane] * job.data.rows + lanes[START + lane]
-                step = lanes[STEP + lane] * width
-                out = advance(floats_at(job.out.fitted), start * width + first * step + target)
-                for row in range(min(count, lanes[LENGTH + lane] - first)):
-                    out[row * step] = floats_at(fitted)[row * LANES + lane]
-    return 0
+FEWEST_ROWS = 1 << 20  # that repay straight-line code
 
 
 def robust_meat(
@@ -96,7 +46,9 @@ def robust_meat(
         return None
     if layout.longest > max(MAX_LANE_ROWS, 4 * layout.lengths.mean()):
         return None  # all would be cut into as many pieces as the longest
-    units = layout
+    units, scoring = layout, score_rows
+    if size <= MOST_TERMS + 1 and layout.count * width * layout.lengths.mean() >= FEWEST_ROWS:
+        scoring = straight_routine(straight.score_rows, size, leverage_power)
     if width > 1:  # a lane for each target
         units = replace(layout, separate=True, chosen=None).select_sets(layout.sets)
 
@@ -109,11 +61,11 @@ def robust_meat(
         )
         _, internal, y_shift, residual, *_ = (part[cut] for part in targets)
         launch = Launch(terms, some, extended=False, history=(lags + 1) * size)
-        launch.routines["turn_into_scores"] = turn_into_scores
+        launch.routines.update(turn_into_scores=turn_into_scores, score_rows=scoring)
         items, rows = launch.in_pieces(some, may_cut=not lags)
         out = np.empty((some.count, launch.work.pieces, launch.sums_size))
         launch.parts.update(
-            scaling=_scaling_of(
+            scaling=solution_scaling(
                 designs.shift[at // width], designs.exponent[at // width], y_shift[:, None]
             ),
             solved=SolvedPart(
@@ -150,12 +102,21 @@ def turn_into_scores(job: Any, lanes: Any, memory: Any, first: int, count: int) 
     roots = advance(memory, (size + 1 + IS_USABLE) * TILE_STRIDE)
     for row in range(count):
         roots[row] = memory[row]
-        scores.turn_into_scores(
-            size, advance(memory, row), TILE_STRIDE, factor, dependent, internal, norm[0],
-            solved.leverage_power,
-        )  # fmt: skip
+    call(job.routines.score_rows, job, lanes, memory, first, count)
     if solved.lags:
         take_moving_sums(job, lanes, memory, roots, first, count)
+    return 0
+
+
+def score_rows(job: Any, _lanes: Any, memory: Any, _first: int, count: int) -> int:
+    """Routine: `turn_into_scores` once the solution is in `work`."""
+    size, work = job.spec.size, advance(memory, job.scratch.work)
+    for row in range(count):
+        scores.turn_into_scores(
+            size, advance(memory, row), TILE_STRIDE, advance(work, INVERSE * size),
+            advance(work, DEPENDENT * size), advance(work, INTERNAL * size), work[SQUARES * size],
+            job.solved.leverage_power,
+        )  # fmt: skip
     return 0
 
 
@@ -172,19 +133,15 @@ def take_moving_sums(job: Any, lanes: Any, memory: Any, roots: Any, first: int, 
             ring[index] = moving[index % size] = 0.0
         for lane in range(LANES):
             lanes[OLDEST + lane] = 0
-    for lane in range(LANES):
-        oldest = lanes[OLDEST + lane]
+    if job.data.weighted or job.data.drop:
+        for lane in range(LANES):
+            exchange_with_ring(job, lanes, lane, memory, roots, first, count)
+    else:  # the lanes keep in step
         for row in range(count):
-            if floats_at(roots)[row * LANES + lane] != 0 or first + row >= lanes[LENGTH + lane]:
-                floats_at(roots)[row * LANES + lane] = 1.0
-                kept = advance(floats_at(ring), oldest * size * LANES + lane)
-                new = advance(floats_at(memory), row * LANES + lane)
-                for term in range(size):
-                    score = new[term * TILE_STRIDE * LANES]
-                    new[term * TILE_STRIDE * LANES] = score - kept[term * LANES]
-                    kept[term * LANES] = score
-                oldest = 0 if oldest + 1 == span else oldest + 1
-        lanes[OLDEST + lane] = oldest
+            kept, roots[row] = advance(ring, (first + row) % span * size), 1.0
+            for term in range(size):
+                score = memory[term * TILE_STRIDE + row]
+                memory[term * TILE_STRIDE + row], kept[term] = score - kept[term], score
     for term in range(size):
         column, total = advance(memory, term * TILE_STRIDE), moving[term]
         for row in range(count):
@@ -193,11 +150,20 @@ def take_moving_sums(job: Any, lanes: Any, memory: Any, roots: Any, first: int, 
         moving[term] = total
 
 
-def _scaling_of(shift: np.ndarray, exponent: np.ndarray, y_shift: np.ndarray) -> ScalingPart:
-    """That of a solution, whose targets and weights are never scaled."""
-    shifts = np.concatenate([shift, y_shift, np.zeros((len(shift), 1))], axis=1)
-    if not exponent.any():
-        return ScalingPart(shift=compact(shifts), scale=None)
-    scales = np.ones(shifts.shape)
-    scales[:, : shift.shape[1]] = power_of_two(-exponent)
-    return ScalingPart(shift=compact(shifts), scale=scales)
+@compiled
+def exchange_with_ring(
+    job: Any, lanes: Any, lane: int, memory: Any, roots: Any, first: int, count: int
+) -> None:
+    """Each usable row of one lane takes the place of the oldest, and keeps the difference."""
+    size, ring, oldest = job.spec.size, advance(memory, job.scratch.history), lanes[OLDEST + lane]
+    for row in range(count):
+        if floats_at(roots)[row * LANES + lane] != 0 or first + row >= lanes[LENGTH + lane]:
+            floats_at(roots)[row * LANES + lane] = 1.0
+            kept = advance(floats_at(ring), oldest * size * LANES + lane)
+            new = advance(floats_at(memory), row * LANES + lane)
+            for term in range(size):
+                score = new[term * TILE_STRIDE * LANES]
+                new[term * TILE_STRIDE * LANES] = score - kept[term * LANES]
+                kept[term * LANES] = score
+            oldest = 0 if oldest == job.solved.lags else oldest + 1
+    lanes[OLDEST + lane] = oldest
