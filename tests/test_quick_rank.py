@@ -145,3 +145,17 @@ def test_groups_with_too_few_rows_are_not_stored(monkeypatch, rng, options, engi
     X[np.flatnonzero(labels == 200)[0], 3] = np.inf
     with pytest.raises(ValueError, match="infinite"):
         gpulsq.fit_groups(X, y, labels, **options)
+
+
+@pytest.mark.parametrize("library", ["numpy", "cupy"])
+@pytest.mark.parametrize("options", [{}, {"interactions": True}, {"intercept": False}], ids=str)
+def test_the_square_of_a_dummy_is_settled_by_the_kernels(request, rng, library, options):
+    xp = request.getfixturevalue("cupy") if library == "cupy" else np
+    X, y, weights = rng.normal(size=(3, 70, 2)), rng.normal(size=(3, 70)), rng.uniform(0, 1, 70)
+    X[0, :, 0], X[1, :, 1] = X[0, :, 0] > 0.5, 30 * (np.arange(70) % 2)
+    X[1] += 1990 * options.get("intercept", True)
+    options = {"degree": 2, "weights": weights, **options}
+    result, stages = stages_run(lambda: gpulsq.fit(xp.asarray(X), y, engine="kernel", **options))
+    assert {stage[0] for stage in stages} == {"FusedKernel"}
+    expected = gpulsq.fit(X, y, engine="array", method="extended", **options)
+    assert_same(result, expected, np.concatenate([X[:, :2], X[:, :2] + 0.25], axis=1), rtol=1e-7)

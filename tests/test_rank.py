@@ -127,3 +127,38 @@ def test_many_targets_on_a_singular_design(rng, engine):
     result = deficient(X, Y, match="5,000 of 5,000", engine=engine)
     assert_allclose(result.coef, least_norm(X, Y).T, atol=1e-13)
     assert_allclose(result.rss, np.sum((result.predict(X) - Y) ** 2, axis=0), rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
+@pytest.mark.parametrize(
+    "trouble", ["exact", "collinear", "dependent", "all levels", "rare levels", "chain", "empty"]
+)
+def test_tall_and_wide_problems_keep_the_digits_of_qr(monkeypatch, trouble):
+    from gpulsq.solve.stages import qr
+
+    rng, found, summarise = np.random.default_rng(0), [], qr.preconditioned_summary
+    monkeypatch.setattr(
+        qr, "preconditioned_summary", lambda *on: found.append(summarise(*on)) or found[-1]
+    )
+    X = rng.normal(5, 1, (9000, 60))
+    if trouble in ("collinear", "empty"):
+        X[:, 20], X[:, 40] = X[:, 3] + 1e-7 * X[:, 20], X[:, 40] * (trouble != "empty")
+    elif trouble == "dependent":
+        X[:, 20] = X[:, 3] - X[:, 7]
+    elif trouble.endswith("levels"):
+        shares = np.r_[np.ones(5), np.full(15, 1 if trouble == "all levels" else 0.002)]
+        X[:, 10:30] = np.eye(20)[rng.choice(20, 9000, p=shares / shares.sum())]
+    elif trouble == "chain":
+        X[:, :12] = rng.uniform(0, 1, (9000, 1)) ** np.arange(1, 13)
+    y = X @ rng.normal(size=60) + rng.normal(size=9000) * (1e-9 if trouble == "exact" else 1)
+    result, householder, want = (gpulsq.fit(X, y, method=m) for m in ("auto", "qr", "extended"))
+    assert (found[-1] is None) == (trouble == "chain") and (
+        len(found) == 1 or trouble in ("rare levels", "chain")
+    )
+    assert result.rank == want.rank
+    for name, floor in (("coef", 1e-11), ("stderr", 1e-8), ("rss", 1e-8)):
+        ours, theirs = (
+            np.nanmax(abs(getattr(fit, name) - getattr(want, name)))
+            for fit in (result, householder)
+        )
+        assert ours < max(10 * theirs, floor * np.nanmax(abs(getattr(want, name))))

@@ -102,3 +102,12 @@ def test_the_warning_and_the_refusals(rng):
     with pytest.raises(ValueError, match=r"X\[2, 3\]"):
         gpulsq.fit(X, y)
     assert gpulsq.fit(X, y, missing="drop").status == Status.TOO_FEW_ROWS
+
+
+@pytest.mark.parametrize("offset", [0.5, 1000.0])
+def test_a_ridge_on_many_products(rng, offset):
+    X, y = rng.normal(offset, 1, (8, 6)), rng.normal(size=8)
+    options = {"degree": 2, "interactions": True, "ridge": 0.7}
+    result, stages = stages_run(lambda: gpulsq.fit(X, y, **options))
+    assert (len(stages) == 1) == (offset < 1)
+    assert_allclose(result.params, exact(X, y, **options).params, rtol=1e-9)

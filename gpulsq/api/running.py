@@ -15,9 +15,10 @@ from ..inputs.prepare import Inputs
 from ..kernels.engine import Engine, choose_engine
 from ..libraries import NUMPY
 from ..numerics.packed import row_start
+from ..numerics.scalar import TINY
 from ..numerics.trees import PairwiseFold
 from ..solution.accept import LAST_DIGITS_ROWS, length_for_twice_the_error
-from ..solution.records import Designs, Status, hides_underflow
+from ..solution.records import Designs, hides_underflow
 from ..solve.stages.cholesky import solve_cholesky
 from ..solve.summarise import for_merging, is_sound, task_for_chunks
 from ..sources.batch import CHUNK_VALUES, Batch
@@ -79,8 +80,9 @@ class RunningSums:
             of_targets[
                 (of_targets == 0) & (allowance[:, :1] > 0)
             ] = -1.0  # they may have underflowed
-            is_deficient = (solution.status == Status.RANK_DEFICIENT).any()
-            with_empty_terms = solution.designs if is_deficient else None
+            designs = solution.designs
+            is_empty = designs.dependent[:, self._alone.terms.linear] & (abs(designs.shift) < TINY)
+            with_empty_terms = designs if is_empty.any() else None
         if with_empty_terms and hides_underflow(self._alone.terms, data, with_empty_terms):
             return False
         self._allowance, self._with_empty_terms = allowance, with_empty_terms

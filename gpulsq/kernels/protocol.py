@@ -124,6 +124,11 @@ def sample_rows(terms: Terms, data: Data) -> int:
     return 4 if terms.is_linear and not data.is_weighted else min(8 * terms.degree, MAX_SAMPLE_ROWS)
 
 
+def needs_mean(terms: Terms, extended: bool) -> bool:
+    """Above degree 1, the solution of least norm depends on the shift."""
+    return extended and not terms.is_linear
+
+
 def join_targets_of_sums(terms: Terms, sums: Number, width: int, together: int) -> Number:
     """Packed sums of designs with `width` targets, from those of `together` targets at a time.
 

@@ -59,6 +59,7 @@ class WorkPart(NamedTuple):
     pieces: int = 0
     piece_rows: int = 0
     sample_rows: int = 0  # for the shift, unless one is given
+    takes_mean: bool = False  # of all the rows, that many at a time
 
 
 class SpecPart(NamedTuple):

@@ -17,6 +17,7 @@ from ...terms.scaling import Scaling
 from ..protocol import (
     MAX_KERNEL_TERMS,
     WindowRuns,
+    needs_mean,
     sample_rows,
 )
 from ..shared_design import band_of, panels_of
@@ -59,8 +60,10 @@ class CpuKernels:
         if task.last_digits_rows:  # which these kernels do not check
             return 0
         lanes_filled = layout.count * -(-layout.width // MAX_TILE_TARGETS) >= 4 * LANES
-        if lanes_filled or extended:
+        if lanes_filled:
             return MAX_LANE_ROWS
+        if extended:  # the arrays would take half a millisecond for each term
+            return min(MAX_LANE_ROWS, 3 * IDLE_PRODUCTS // (32 * task.terms.size))
         return min(
             MAX_LANE_ROWS, max(4 * TILE_ROWS, IDLE_PRODUCTS // packed_size(task.terms.size + 4))
         )
@@ -70,7 +73,11 @@ class CpuKernels:
         if layout.longest > 2 * rows:  # lanes wait for the longest among them
             schedule = np.argsort(~length_classes(layout.lengths), kind="stable")
         launch, sample = Launch(terms, layout, extended), sample_rows(terms, layout.data)
-        launch.work = launch.work._replace(schedule=schedule, sample_rows=sample)
+        if takes_mean := needs_mean(terms, extended):
+            sample = TILE_ROWS
+        launch.work = launch.work._replace(
+            schedule=schedule, sample_rows=sample, takes_mean=takes_mean
+        )
         solution = launch.solves(task, layout.count, min(layout.longest, self.longest_sum(terms)))
         launch.run(fit_kernel, layout.count * launch.work.target_tiles, rows + terms.size)
         return solution

@@ -72,7 +72,8 @@ def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
 
 @compiled
 def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
-    """Shift by the weighted mean of a few spread-out rows; move on while none is usable."""
+    """Shift by the weighted mean of a few spread-out rows; move on while none is usable,
+    or through all the rows."""
     values, shift = (
         job.spec.features + job.work.targets_per_tile,
         advance(memory, job.scratch.shift),
@@ -95,9 +96,9 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
         for lane in range(LANES):
             step, skipped = lanes[STEP + lane], min(phase, whole[LANES + lane] - 1)
             start[lane] = whole[lane] + skipped
-            length[lane] = (whole[LANES + lane] - skipped + step - 1) // step
+            length[lane] = (whole[LANES + lane] - skipped + step - 1) // step * (phase < step)
         call(job.routines.read_rows, job, lanes, memory, 0, count)
-        waiting = weight_sum == 0.0
+        waiting = weight_sum * (0.0 if job.work.takes_mean else 1.0) == 0.0
         for row in range(count):
             memory[row] = where(waiting, memory[row] * memory[row], 0.0)
             weight_sum = weight_sum + memory[row]
@@ -106,7 +107,7 @@ def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
             for row in range(count):
                 total = multiply_add(column[row], memory[row], total)
             sums[index] = total
-        if all_of(weight_sum != 0.0):
+        if not job.work.takes_mean and all_of(weight_sum != 0.0):
             break
     share = 1.0 / weight_sum
     for index in range(given, values):

@@ -29,6 +29,7 @@ from ..protocol import (
     WindowRuns,
     empty_solution,
     join_targets_of_sums,
+    needs_mean,
     sample_rows,
 )
 from ..scalar.spec import KernelSpec, SolveOptions, spec_for_terms, spec_of, work_size
@@ -46,6 +47,7 @@ from .trace import WARP
 
 BLOCK = 128
 SCRATCH_VALUES = 5 << 22  # 160 MiB for the sums of the pieces; adding them takes up to half as much
+MOST_MEAN_ROWS = 1 << 13  # one thread adds them; the array engine samples taller designs too
 FAN_IN = 32  # up to so many pieces are added in one step, and more in two
 
 
@@ -215,6 +217,8 @@ def _fit_in_steps(
     terms, on_device = task.terms, loading.device_layout(layout)
     shifts = Shifts(out.designs.shift, out.targets.y_shift)
     rows = MAX_SAMPLE_ROWS if extended else sample_rows(terms, layout.data)
+    if needs_mean(terms, extended):
+        rows = min(layout.longest, MOST_MEAN_ROWS)
     sampling = Sampling(rows, terms.is_shifted, terms.intercept)
     find_shifts(
         on_device.units * terms.features, BLOCK, sampling, on_device, terms.features, shifts

@@ -1,4 +1,4 @@
-"""Dependent terms at degree 1, in double-double: the scalar form of solve/rank.py.
+"""Dependent terms, in double-double: the scalar form of solve/rank.py.
 
 The Cholesky factor leaves out each term whose pivot is small. Its row of that factor is then free,
 and holds its null vector, made orthogonal to the earlier ones, without the last entry of 1.
@@ -55,14 +55,18 @@ def find_null_vectors(
         root_weight = sqrt(work[SQUARES * size])
         for term in independent(1, size):
             norm = sqrt(work[SQUARES * size + term])
-            relative = options.rounding[term - 1] + EXTENDED_FLOOR
-            absolute = input_tolerance(spec, options, term - 1, shift, usable)
-            work[NORMS * size + term] = norm
-            work[TOLERANCES * size + term] = norm * relative + root_weight * absolute
+            # Above degree 1, only what is dependent without any allowance for the input's rounding.
+            tolerance = norm * EXTENDED_FLOOR + root_weight * SMALLEST_TOLERANCE
+            if spec.degree == 1:
+                absolute = input_tolerance(spec, options, term - 1, shift, usable)
+                tolerance = tolerance + norm * options.rounding[term - 1] + root_weight * absolute
+            work[NORMS * size + term], work[TOLERANCES * size + term] = norm, tolerance
         work[NORMS * size], work[TOLERANCES * size] = root_weight, root_weight * EXTENDED_FLOOR
-        for term in range(1, size):
+        for term in independent(1, size):
             work[NULL_SCALES * size + term] = 0.0
-            if not spec.first:  # a shift that is far off would inflate the tolerances
+        if not spec.first:  # a shift that is far off would inflate the tolerances
+            for feature in range(spec.features):
+                term = spec.linear[feature]
                 norm, along = work[NORMS * size + term], lower[row_start(term)]
                 is_noise = norm <= work[TOLERANCES * size + term]
                 accepted &= is_whole | is_noise | is_near_mean(along, norm)
@@ -112,9 +116,9 @@ def make_orthogonal(spec: KernelSpec, lower: Any, term: int, work: Any) -> None:
     size, row = spec.size, row_start(term)
     is_dependent = work[DEPENDENT * size + term] > 0.0
     remove_null_vectors(spec, lower, RAW * size, term, work)
-    squares = accumulator(1.0)
+    squares = accumulator(in_metric(spec, term, work[SQUARES * size] * 0.0 + 1.0, work))
     for k in range(1, term):
-        squares += work[RAW * size + k] * work[RAW * size + k]
+        squares += in_metric(spec, k, work[RAW * size + k] * work[RAW * size + k], work)
     for k in independent(spec.first, term):
         lower[row + k] = where(is_dependent, work[RAW * size + k], lower[row + k])
     work[NULL_SCALES * size + term] = where(is_dependent, 1.0 / squares, 0.0)
@@ -126,13 +130,21 @@ def remove_null_vectors(spec: KernelSpec, lower: Any, vector: int, stop: int, wo
     for term in range(1, stop):
         scale, row = work[NULL_SCALES * spec.size + term], row_start(term)
         if not all_of(scale == 0.0):
-            overlap = accumulator(work[vector + term])
+            overlap = accumulator(in_metric(spec, term, work[vector + term], work))
             for k in range(1, term):
-                overlap += lower[row + k] * work[vector + k]
+                overlap += in_metric(spec, k, lower[row + k] * work[vector + k], work)
             step = overlap * scale
             for k in independent(spec.first, term):
                 work[vector + k] -= lower[row + k] * step
             work[vector + term] -= step
+
+
+def in_metric(spec: KernelSpec, term: int, product: Any, work: Any) -> Any:
+    """The norm is in the caller's units at degree 1, and above it on terms of unit length."""
+    if spec.degree == 1:
+        return product
+    squared_norm = work[SQUARES * spec.size + term]
+    return product * where(squared_norm > 0.0, squared_norm, 1.0)
 
 
 def take_least_norm(

@@ -84,7 +84,7 @@ def spec_of(task: Task, extended: bool = False) -> KernelSpec:
         discounts_zero_terms=task.discounts_zero_terms,
         own_constant=task.own_constant,
         extended=extended,
-        finds_rank=extended and task.terms.is_linear and not penalised,
+        finds_rank=extended and not penalised,
     )
 
 

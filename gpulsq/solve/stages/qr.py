@@ -1,5 +1,7 @@
 """Householder QR of blocks of rows, then Gram-Schmidt on its triangle to find the rank."""
 
+from functools import partial
+
 from ...kernels.engine import Engine
 from ...libraries import Array, backend_of
 from ...numerics.arithmetic import unit_roundoff
@@ -9,6 +11,7 @@ from ...solution.records import Solution
 from ...solution.task import Task
 from ...sources.protocol import Source
 from ...sources.rows import RowSource
+from ...summary.preconditioned import preconditioned_summary
 from ...summary.qr import QRSummary, merge_qr_summaries, qr_summary_of, sums_of_triangle
 from ...terms.scaling import Scaling
 from ..elimination import eliminate_rows
@@ -17,6 +20,7 @@ from ..from_sums import by_bundles
 from ..rank import RankFinder, Totals, without_constant
 
 QR_FLOOR = 32  # in unit roundoffs: what QR itself can leave of a dependent term
+WIDE_TERMS, SAMPLE_ROWS_PER_TERM = 48, 16
 
 
 class QR(Stage):
@@ -35,13 +39,25 @@ class QR(Stage):
             rows = min(rows, bundle.block_rows(backend, terms, per_term=40))
 
             def summary_in(scaling: Scaling) -> QRSummary:
-                blocks = bundle.blocks(backend, rows)
-                return fold(merge_qr_summaries, (qr_summary_of(terms, b, scaling) for b in blocks))
+                blocks = partial(bundle.blocks, backend, rows)
+                if task.method == "auto" and is_tall_and_wide(task, bundle):
+                    count = min(SAMPLE_ROWS_PER_TERM * terms.size, rows)
+                    for sample in ([bundle.sample(backend, count)], blocks()):
+                        if summary := preconditioned_summary(terms, sample, blocks(), scaling):
+                            return summary
+                summaries = (qr_summary_of(terms, block, scaling) for block in blocks())
+                return fold(merge_qr_summaries, summaries)
 
             scaling, summary = bundle.in_good_scaling(backend, terms, summary_in, sums_of_triangle)
             return solve_qr_summary(task.for_sets(bundle.sets), scaling, summary)
 
         return by_bundles(of_bundle, task, engine, source)
+
+
+def is_tall_and_wide(task: Task, rows: RowSource) -> bool:
+    size = task.terms.size
+    is_tall = rows.longest >= 2 * SAMPLE_ROWS_PER_TERM * size
+    return is_tall and size > WIDE_TERMS + 1 and rows.width <= size
 
 
 def solve_qr_summary(task: Task, scaling: Scaling, summary: QRSummary) -> Solution:

@@ -16,6 +16,7 @@ from ..elimination import eliminate_gram
 from ..escalate import Stage
 from ..from_sums import by_bundles, solve_summaries
 from ..rank import RankFinder, Totals, without_constant
+from .qr import is_tall_and_wide
 
 EXTENDED_TERMS = {"array": 48, "kernel": 160}  # wider problems are left to QR
 EXTENDED_TARGETS = 256  # and so are more targets of one design
@@ -32,13 +33,15 @@ class RankRevealing(Stage):
         self.method = method
 
     def suits(self, task: Task, engine: Engine, source: Source) -> bool:
-        if source.rewound() is None:
+        if (rows := source.rewound()) is None:
             return self.method == "extended"
         if task.method != "auto":
             return True
         count = task.terms.size - 1
         if task.ridge is not None:  # a small ridge on dependent columns is where QR errs most
             return count <= EXTENDED_TERMS["kernel"]
+        if is_tall_and_wide(task, rows):
+            return False
         return count <= EXTENDED_TERMS[engine.name] and source.width <= EXTENDED_TARGETS
 
     def solve(self, task: Task, engine: Engine, source: Source) -> Solution:

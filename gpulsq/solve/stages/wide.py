@@ -29,6 +29,7 @@ from ..from_sums import by_bundles
 
 SMALLEST_SINGULAR_VALUE = 1e-12  # over the norm of the design; refinement converges well above it
 ROUNDS = 3
+MOST_OFFSET = 8  # in spreads; powers of a feature that lies further from 0 must be shifted
 
 
 class Wide(Stage):
@@ -42,12 +43,9 @@ class Wide(Stage):
             return False
         if not isinstance(source, RowSource) or source.longest >= parameters:
             return False
-        if task.ridge is not None:
-            kernels_are_quicker = engine.kernels and parameters <= min(
-                4 * source.longest, MAX_KERNEL_TERMS
-            )
-            if kernels_are_quicker or not task.terms.is_linear:
-                return False
+        is_narrow = parameters <= min(4 * source.longest, MAX_KERNEL_TERMS)
+        if task.ridge is not None and engine.kernels and is_narrow:  # then they are the quicker
+            return False
         return engine.backend.linalg.worth_factoring(source.count, parameters)
 
     def solve(self, task: Task, engine: Engine, source: Source) -> Solution:
@@ -59,14 +57,14 @@ class Wide(Stage):
 
 
 def solve_wide(task: Task, rows: Rows) -> Solution:
-    terms, scaling, row_counts = task.terms, _scaling(task, rows), rows.row_counts()
+    terms, (scaling, is_faithful), row_counts = task.terms, _scaling(task, rows), rows.row_counts()
     backend, exponents = backend_of(row_counts), scaling.exponents()
     xp, usable = backend.xp, row_counts[:, USABLE, None]
     root, matrix, targets = design_in_parts(terms, rows, scaling, extended=False)
     squares, weight_sum = xp.sum(matrix * matrix, axis=1), root.mT @ root
     norms = xp.sqrt(concat([weight_sum[:, 0, :], squares], -1))
     noise, metric = _squared_noise(task, scaling, row_counts, squares, weight_sum[:, 0, :]), 1.0
-    if not terms.is_linear:  # least on terms of unit norm
+    if not terms.is_linear and task.ridge is None:  # least on terms of unit norm
         metric = 1 / xp.where(norms > 0, norms, 1.0)[:, None, 1:]
         matrix = matrix * metric
 
@@ -77,7 +75,7 @@ def solve_wide(task: Task, rows: Rows) -> Solution:
         )
         noise = 0.0 * noise
         if not terms.intercept:
-            are_ones = matrix == root * power_of_two(-exponents.x)[:, None, :]
+            are_ones = matrix == root * power_of_two(-exponents.x[:, None, :1])
             has_constant = xp.any(xp.all(are_ones, axis=1), axis=-1)
     mean_of = root.mT / xp.where(weight_sum > 0, weight_sum, 1.0)
     y_means = mean_of @ targets
@@ -104,22 +102,28 @@ def solve_wide(task: Task, rows: Rows) -> Solution:
         has_constant=has_constant,
         norms=norms,
         finite=finite,
-        status=xp.astype(~accepted, xp.int8) * (REDO - status) + status,
+        status=xp.astype(~(accepted & is_faithful), xp.int8) * (REDO - status) + status,
         dependent=backend.cast(xp.arange(terms.size)) >= rank,
     )
     return in_user_units(task, scaling, row_counts, answer)
 
 
-def _scaling(task: Task, rows: Rows) -> Scaling:
-    """At degree 1 all the features get one scale, as the norm is taken in the caller's units."""
+def _scaling(task: Task, rows: Rows) -> tuple[Scaling, Array]:
+    """One that leaves the norm of the coefficients as it is, and whether it keeps their digits."""
     scaling = fitted_to_terms(task.terms, column_stats(rows).scaling)
-    if not task.terms.is_linear:
-        return scaling
-    assert scaling.spread is not None
     xp, spread = backend_of(scaling.shift).xp, scaling.spread
-    widest = xp.max(spread.x, axis=-1, keepdims=True)
-    common = xp.where(widest > 0, widest, 1.0) + xp.zeros_like(spread.x)
-    return scaling._replace(spread=spread._replace(x=common))
+    assert spread is not None
+    is_faithful = xp.ones((spread.x.shape[0], 1), dtype=xp.bool)
+    if task.terms.is_linear:
+        widest = xp.max(spread.x, axis=-1, keepdims=True)
+        spread = spread._replace(x=xp.where(widest > 0, widest, 1.0) + xp.zeros_like(spread.x))
+    elif task.ridge is not None:  # the penalty is on the raw powers
+        is_faithful = xp.all(
+            xp.abs(scaling.shift) <= MOST_OFFSET * spread.x, axis=-1, keepdims=True
+        )
+        scaling = scaling._replace(shift=xp.zeros_like(scaling.shift))
+        spread = spread._replace(x=xp.ones_like(spread.x))
+    return scaling._replace(spread=spread), is_faithful
 
 
 def _squared_noise(
@@ -175,6 +179,8 @@ def _dual_solution(
 
 def _raw(task: Task, scaling: Scaling, internal: Array) -> Array:
     exponents = scaling.exponents().x
+    if not task.terms.is_linear and task.ridge is not None:
+        return internal
     if not task.terms.is_linear:
         return dot(internal, to_raw_powers(task.terms, scaling.shift, exponents, extended=False))
     offset = (scaling.shift * power_of_two(-exponents))[..., None]
