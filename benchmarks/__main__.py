@@ -15,7 +15,11 @@ from benchmarks.runner import run_case
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("suites", nargs="*", help=f"{', '.join(report.TITLES)} (default: speed; with --write, all)")
+    add(
+        "suites",
+        nargs="*",
+        help=f"{', '.join(report.QUESTIONS)} (default: speed; with --write, all)",
+    )
     add("-k", "--only", action="append", metavar="TEXT", help="cases whose name has TEXT")
     add("--scale", type=float, default=1.0, help="multiply the sizes, say by 0.01 for a smoke test")
     add("--json", type=Path, metavar="FILE", help="save the results")
@@ -23,8 +27,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--write", action="store_true", help="write performance.md and speed.png")
     add("--docs", type=Path, default=Path(__file__).parents[1] / "docs", help="where to write them")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(report.TITLES):
-        parser.error(f"unknown suite {min(unknown)!r}; choose from {', '.join(report.TITLES)}")
+    if unknown := set(arguments.suites) - set(report.QUESTIONS):
+        parser.error(f"unknown suite {min(unknown)!r}; choose from {', '.join(report.QUESTIONS)}")
     if not arguments.scale > 0:
         parser.error("--scale must be positive")
     return arguments
@@ -43,13 +47,11 @@ def run_suite(suite: str, only: list[str], scale: float) -> dict[str, Any]:
 
 def write_docs(runs: list[dict[str, Any]], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with_chart = False
     for run in runs:
         rows = [o for o in run["outcomes"] if "value" in o and not o["gpu"]]
-        if run["suite"] == "speed" and rows and not with_chart:
+        if run["suite"] == "speed" and rows:
             chart.draw(rows, run["hardware"][0].rsplit(" (", 1)[0], folder / "speed.png")
-            with_chart = True
-    (folder / "performance.md").write_text(report.page(runs, with_chart))
+    (folder / "performance.md").write_text(report.page(runs))
 
 
 def main() -> int:
@@ -58,7 +60,7 @@ def main() -> int:
     if arguments.load:
         runs = [run for path in arguments.load for run in json.loads(path.read_text())]
     else:
-        suites = arguments.suites or (report.TITLES if arguments.write else ["speed"])
+        suites = arguments.suites or (report.QUESTIONS if arguments.write else ["speed"])
         runs = [run_suite(suite, arguments.only or [], arguments.scale) for suite in suites]
     if not (runs := [run for run in runs if run["outcomes"]]):
         sys.exit("No case matches --only.")

@@ -51,14 +51,15 @@ class Case:
     build: Callable[[float], Contest]  # takes the scale; data lives only while the case runs
     goals: tuple[Goal, ...] = ()
     gpu: bool = False
+    question: str = ""  # the table that it stands in, if not its suite's
 
 
 def faster(times: float, than: str = BETTER_PEER) -> Goal:
-    return Goal(f"{times:g}x faster than {than}", than, 1 / times)
+    return Goal(f"{times:g}x" + ("" if than == BETTER_PEER else f" {than}"), than, 1 / times)
 
 
 def within(times: float, of: str = BASELINE) -> Goal:
-    return Goal(f"within {times:g}x of {of}", of, times)
+    return Goal(f"within {times:g}x" + ("" if of == BASELINE else f" of {of}"), of, times)
 
 
 def at_most(limit: float, unit: str = "ms") -> Goal:

@@ -44,9 +44,7 @@ def _fitted_value_check(problem: Problem) -> Check:
         for power in range(1, degree):
             powers[..., power] *= powers[..., power - 1]
         terms = powers.reshape(len(y), -1)
-        for _ in range(
-            2 * problem.intercept
-        ):  # the second pass removes the rounding of a large offset
+        for _ in range(2 * problem.intercept):  # again for the rounding of a large offset
             terms -= weights @ terms / weights.sum()
         terms *= np.sqrt(weights)[:, None]
         return terms

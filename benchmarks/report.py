@@ -1,115 +1,136 @@
 """Turn outcomes into lines for the terminal and into the performance page."""
 
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from string import Template
 from typing import Any
 
 from benchmarks.case import BASELINE, BY_HAND, LIBRARY
 from benchmarks.runner import Outcome, best_peer
 
-INTRODUCTION = """\
-# Performance
-
-`python -m benchmarks --write` measures everything and writes this page.
-
-## Method
-
-- Each time is the whole public call with default settings, warm, until the answer is ready: the
-  least of the repeats that fit in half a second, and of at least three unless 1.5 s have passed.
-- Features are standard normal and float64 unless marked; coefficients and noise are of order 1.
-- Every answer is checked against an independent solve, on five of the problems where there are
-  many. `WRONG` marks a failure. A peer marked inexact is off by 1000 times our tolerance or more,
-  and still counts.
-- **Library** is the fastest stock solver, given its own container ready made. **By hand** is the
-  fastest few lines of normal equations, which check nothing and lose half the digits.
-  **Baseline** is gpulsq itself on the simpler case. "From 2%" means that a slow peer was timed on
-  that share of the problems and scaled up.
-- The **floor** is the larger of input bytes over measured read bandwidth and Gram flops over
-  measured matrix rate. **Ratio** is the fastest peer's time over ours: below 1, gpulsq loses.
-- Extra memory is `tracemalloc`'s peak, less the result; LAPACK's workspace is not in it.
-- In the sweep, a case is ordinary unless it is exactly fitted, above degree 5, or a single problem
-  small enough to be held to 13 digits. GPU targets in milliseconds are for an H100.
-"""
-TITLES = {
-    "speed": "Main workloads",
-    "jobs": "Real jobs",
-    "everywhere": "Hard data, layouts, memory and start-up",
-    "interfaces": "Interfaces and statistics",
-    "sweep": "Untuned shapes",
+QUESTIONS = {
+    "speed": "How fast is a plain fit?",
+    "jobs": "How fast are real jobs?",
+    "interfaces": "What do the other interfaces cost?",
+    "everywhere": "",  # each of its cases has its own
+    "sweep": "What about jobs that nobody tuned for?",
 }
+WORST_CASES = 10
+Row = dict[str, str]
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
 
 
 def line(outcome: Outcome) -> str:
-    cells = _cells(outcome)
-    name, verdict = cells.pop("workload"), cells.pop("verdict")
-    details = "".join(f"\n    {key:9}{text}" for key, text in cells.items() if text)
-    return f"{name}: {verdict}" + (details if "value" in outcome else "")
+    verdict = outcome["verdict"]
+    if "value" not in outcome:
+        return f"{outcome['name']}: {verdict} {outcome.get('failure', '')}"
+    path = ", ".join(filter(None, (outcome["size"], outcome["method"], outcome["engine"])))
+    lines = [f"{outcome['name']}: {verdict} ({outcome['target'] or 'no target'})"]
+    lines.append(f"    {_amount(outcome):>12}  gpulsq: {path}; error {outcome['error']:.0e}")
+    if outcome["floor"]:
+        lines.append(f"    {number(outcome['floor']):>9} ms  the floor")
+    for peer in outcome["peers"]:
+        time = f"{number(peer['value'])} ms" if "value" in peer else "failed"
+        lines.append(f"    {time:>12}  {_name(peer)} {peer.get('failure', '')}")
+    return "\n".join(lines)
 
 
 def summary(outcomes: list[Outcome]) -> list[str]:
     counts = Counter(outcome["verdict"].split(" by ")[0] for outcome in outcomes)
     lines = ["Targets: " + ", ".join(f"{count} {kind}" for kind, count in counts.items()) + "."]
-    losses = [o for o in outcomes if o["verdict"].startswith(("missed", "WRONG", "FAILED"))]
-    return lines + ([""] if losses else []) + [f"- {o['name']}: {o['verdict']}" for o in losses]
+    missed = [o for o in outcomes if o["verdict"].startswith(("missed", "WRONG", "FAILED"))]
+    return lines + [f"- {outcome['name']}: {outcome['verdict']}" for outcome in missed]
 
 
-def page(runs: list[dict[str, Any]], with_chart: bool) -> str:
-    lines = [INTRODUCTION]
-    if with_chart:
-        lines += ["![Times of the main CPU workloads beside their peers](speed.png)", ""]
-    for run in sorted(runs, key=lambda run: list(TITLES).index(run["suite"])):
-        outcomes = run["outcomes"]
-        lines += [f"## {TITLES[run['suite']]}", "", f"- Command: `{run['command']}`"]
-        lines += [f"- Hardware: {'; '.join(run['hardware'])}"]
-        lines += [f"- Versions: {', '.join(run['versions'])}", "", *summary(outcomes), ""]
-        for gpu in (False, True):
-            rows = [outcome for outcome in outcomes if outcome["gpu"] == gpu]
-            if any(outcome["verdict"] == "not measured" for outcome in rows):
-                lines += ["This machine has no GPU, so these rows are unmeasured.", ""]
-            lines += [*_table(rows), ""] if rows else []
-    return "\n".join(lines)
+def page(runs: list[dict[str, Any]]) -> str:
+    by_question, sweep = defaultdict[str, list[Outcome]](list), []
+    for run in sorted(runs, key=lambda run: list(QUESTIONS).index(run["suite"])):
+        for outcome in (outcome for outcome in run["outcomes"] if "value" in outcome):
+            if run["suite"] == "sweep":
+                sweep.append(outcome)
+            else:
+                question = outcome["question"] or QUESTIONS[run["suite"]]
+                by_question["How fast is a GPU?" if outcome["gpu"] else question].append(outcome)
+    sections = [f"## {title}\n\n{_table(map(_row, own))}" for title, own in by_question.items()]
+    if sweep:
+        sections.append(f"## {QUESTIONS['sweep']}\n\n{_sweep(sweep)}")
+    losses = [o for own in by_question.values() for o in own if _is_loss(o)]
+    return Template(Path(__file__).with_name("page.md").read_text()).substitute(
+        hardware="; ".join(runs[0]["hardware"]),
+        versions=", ".join(runs[0]["versions"]),
+        tables="\n\n".join(sections),
+        losses="; ".join(f"{_title(o)} ({_ratio(o):.2f})" for o in sorted(losses, key=_ratio)),
+    )
 
 
-def _table(outcomes: list[Outcome]) -> list[str]:
-    rows = [_cells(outcome) for outcome in outcomes]
-    keys = [key for key in max(rows, key=len) if any(row.get(key) for row in rows)]
-    cells = [keys, ["---"] * len(keys), *([row.get(key, "") for key in keys] for row in rows)]
-    return ["| " + " | ".join(" ".join(cell.split()) for cell in row) + " |" for row in cells]
+def _sweep(outcomes: list[Outcome]) -> str:
+    raced, by_interface = [o for o in outcomes if best_peer(o["peers"])], defaultdict(list)
+    for outcome in raced:
+        by_interface[outcome["name"].partition(":")[0]].append(outcome)
+    rows = [
+        {
+            "Interface": name,
+            "Median speed-up": _times(statistics.median(map(_ratio, own))),
+            "Losses above 1 ms": f"{sum(o['verdict'] != 'met' for o in own)} of {len(own)}",
+        }
+        for name, own in by_interface.items()
+    ]
+    losses = [outcome for outcome in raced if outcome["verdict"] != "met"]
+    losses.sort(key=lambda outcome: outcome["value"] * (_ratio(outcome) - 1))
+    worst = [{"Job": o["name"], "Size": o["size"]} | _row(o) for o in losses[:WORST_CASES]]
+    return (
+        "Each job has skewed, offset and dummy columns, one more flaw such as a constant or a "
+        "dependent column, and\n3,000 to 6 million values. "
+        f"{len(losses)} of {len(raced)} take over 1 ms and lose to a library.\n\n{_table(rows)}\n\n"
+        f"These lose the most time:\n\n{_table(worst, without=('Case', 'Target'))}"
+    )
 
 
-def _cells(outcome: Outcome) -> dict[str, str]:
-    verdict = outcome["verdict"]
-    if verdict in ("FAILED", "WRONG"):
-        verdict += f" ({outcome.get('failure') or format(outcome['error'], '.1e')})"
-    ending = {"target": outcome["target"], "verdict": verdict}
-    if "value" not in outcome:
-        return {"workload": outcome["name"]} | ending
-    peers, value, floor = outcome["peers"], outcome["value"], outcome["floor"]
-    path = ", ".join(filter(None, (outcome["method"], outcome["engine"])))
-    best = best_peer(peers)
-    return {
-        "workload": outcome["name"],
-        "size": outcome["size"],
-        "gpulsq": f"{number(value)} {outcome['unit']}" + (f" ({path})" if path else ""),
-        **{role: _peer_cell(outcome, role) for role in (LIBRARY, BY_HAND, BASELINE)},
-        "floor": f"{number(floor)} ms" if floor and floor >= 0.001 else "",
-        "ratio": f"{number(best['value'] / value)}x" if best else "",
-    } | ending
+def _row(outcome: Outcome) -> Row:
+    peer, verdict = best_peer(outcome["peers"]), outcome["verdict"]
+    row = {"Case": _title(outcome), "gpulsq": _amount(outcome), "Beside": "", "Speed-up": ""}
+    if peer:
+        row |= {"Beside": f"{number(peer['value'])} ms, {_name(peer)}"}
+        row |= {"Speed-up": _times(_ratio(outcome))}
+    is_met = verdict in ("met", "no target")
+    return row | {"Target": outcome["target"] + ("" if is_met else f": **{verdict.split()[0]}**")}
 
 
-def _peer_cell(outcome: Outcome, role: str) -> str:
-    """The fastest of the role, any other that the target names, and those that did not run."""
-    peers = [peer for peer in outcome["peers"] if peer["role"] == role]
-    texts = []
-    for peer in peers:
-        if "failure" in peer:
-            absent = peer["failure"].startswith("ModuleNotFoundError")
-            texts.append(f"{peer['name']} {'not installed' if absent else 'failed'}")
-        elif peer is best_peer(peers) or peer["name"] in outcome["target"]:
-            notes = f", from {100 * peer['fraction']:.2g}%" if peer["fraction"] < 1 else ""
-            notes += ", inexact" if peer.get("inexact") else ""
-            texts.append(f"{number(peer['value'])} ms {peer['name']}{notes}")
-    return "; ".join(texts)
+def _table(rows: Iterable[Row], without: tuple[str, ...] = ()) -> str:
+    rows = list(rows)
+    keys = [key for key in rows[0] if key not in without and any(row[key] for row in rows)]
+    rule = ["--:" if key in ("gpulsq", "Speed-up", "Median speed-up") else "---" for key in keys]
+    lines = [keys, rule, *([row[key] for key in keys] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _is_loss(outcome: Outcome) -> bool:
+    peer = best_peer(outcome["peers"])
+    return peer is not None and peer["role"] != BASELINE and peer["value"] < outcome["value"]
+
+
+def _ratio(outcome: Outcome) -> float:
+    return best_peer(outcome["peers"])["value"] / outcome["value"]
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2f}x"
+
+
+def _title(outcome: Outcome) -> str:
+    return outcome["name"].removeprefix("cpu ").removeprefix("gpu ")
+
+
+def _amount(outcome: Outcome) -> str:
+    return f"{number(outcome['value'])} {outcome['unit']}"
+
+
+def _name(peer: Outcome) -> str:
+    name = {BY_HAND: "by hand", BASELINE: f"gpulsq, {peer['name']}", LIBRARY: peer["name"]}
+    flaw = ", wrong" if peer.get("wrong") else ", inexact" if peer.get("inexact") else ""
+    return name[peer["role"]] + flaw

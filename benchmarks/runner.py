@@ -13,7 +13,7 @@ WRONG_BEYOND = 0.01  # a peer with such an error has not done the job, so its ti
 
 
 def run_case(case: Case, scale: float) -> Outcome:
-    outcome = {"name": case.name, "gpu": case.gpu}
+    outcome = {"name": case.name, "gpu": case.gpu, "question": case.question}
     outcome["target"] = "; ".join(goal.text for goal in case.goals)
     if case.gpu and gpu_name() is None:
         return outcome | {"verdict": "not measured"}

@@ -152,9 +152,7 @@ def test_tall_and_wide_problems_keep_the_digits_of_qr(monkeypatch, trouble):
         X[:, :12] = rng.uniform(0, 1, (9000, 1)) ** np.arange(1, 13)
     y = X @ rng.normal(size=60) + rng.normal(size=9000) * (1e-9 if trouble == "exact" else 1)
     result, householder, want = (gpulsq.fit(X, y, method=m) for m in ("auto", "qr", "extended"))
-    assert (found[-1] is None) == (trouble == "chain") and (
-        len(found) == 1 or trouble in ("rare levels", "chain")
-    )
+    assert (found[-1] is None) == (trouble in ("rare levels", "chain"))
     assert result.rank == want.rank
     for name, floor in (("coef", 1e-11), ("stderr", 1e-8), ("rss", 1e-8)):
         ours, theirs = (

@@ -22,7 +22,6 @@ SHAPES = {
     "tall 4M x 8": {"rows": 4 * M, "columns": 8},
     "tall 1M x 32": {"rows": M, "columns": 32},
     "batch 100k of 64 x 8": {"batch": 100 * K, "rows": 64, "columns": 8},
-    "wide 50k x 200": {"rows": 50 * K, "columns": 200},
 }
 TALL = ("tall 4M x 8", "tall 1M x 32")
 
@@ -97,17 +96,20 @@ MEMORY = {
     **GROWING,
 }
 
-CASES = [
-    *(
+STARTS = [
+    ("import and a small fit, empty caches", False, False, 1500),
+    ("first large fit, empty caches", True, False, 5000),
+    ("first large fit, warm caches", True, True, 1500),
+]
+QUESTIONS = {
+    "What does hard data cost?": [
         Case(
-            f"{twist}, {name}",
-            partial(accurate_path, twist=twist, **shape),
-            (faster(2, LIBRARY) if shape["columns"] <= 32 else within(1.5, LIBRARY),),
+            f"{twist}, {name}", partial(accurate_path, twist=twist, **shape), (faster(2, LIBRARY),)
         )
         for twist in ("collinear", "exact")
         for name, shape in SHAPES.items()
-    ),
-    *(
+    ],
+    "Do layout and dtype matter?": [
         Case(
             f"{kind}, {name}",
             partial(variant, kind=kind, **SHAPES[name]),
@@ -115,26 +117,25 @@ CASES = [
         )
         for kind in (*LAYOUTS, "weights", "float32")
         for name in TALL
-    ),
-    *(
-        Case(f"extra memory, {name}", partial(memory, build=build), (at_most(256, "MiB"),))
+    ],
+    "How does the time grow?": [
+        # Linear growth, with a fifth to spare for falling out of the cache.
+        *(
+            Case(f"10x the rows, {name}", partial(tenfold, build=build), (within(12),))
+            for name, build in GROWING.items()
+        ),
+        *(
+            Case(f"rolling window {window:,}", partial(window_size, window=window), (within(1.5),))
+            for window in (20, K, 100 * K)
+        ),
+    ],
+    "How much memory does it need beside the results?": [
+        Case(name, partial(memory, build=build), (at_most(256, "MiB"),))
         for name, build in MEMORY.items()
-    ),
-    *(  # linear growth, with a fifth to spare for falling out of the cache
-        Case(f"10x the rows, {name}", partial(tenfold, build=build), (within(12),))
-        for name, build in GROWING.items()
-    ),
-    *(
-        Case(f"rolling window {window:,}", partial(window_size, window=window), (within(1.5),))
-        for window in (20, K, 100 * K)
-    ),
-    *(
-        Case(f"start-up: {name}", partial(startup, large=large, warm_disk=warm), (at_most(limit),))
-        for name, large, warm, limit in [
-            ("import and small fit, empty caches", False, False, 1500),
-            ("import and small fit, warm caches", False, True, 1500),
-            ("wait at first large fit, empty caches", True, False, 5000),
-            ("wait at first large fit, warm caches", True, True, 1500),
-        ]
-    ),
-]
+    ],
+    "How long is the first call?": [
+        Case(name, partial(startup, large=large, warm_disk=warm), (at_most(limit),))
+        for name, large, warm, limit in STARTS
+    ],
+}
+CASES = [replace(case, question=question) for question, own in QUESTIONS.items() for case in own]

@@ -155,46 +155,50 @@ def small(scale: float, problem: Problem) -> Contest:
     return Contest(problem.size, lambda: problem.fit().coef, solves(problem.part), [peer])
 
 
-def _errors(name: str, *arguments: Any) -> Case:
-    build = partial(many_targets, statistic=arguments[0], cov=arguments[1], form=arguments[2])
-    return Case(f"{name} of many targets", build, (faster(3, BY_HAND),))
+def _errors(name: str, statistic: str, cov: Any, form: Any) -> Case:
+    build = partial(many_targets, statistic=statistic, cov=cov, form=form)
+    return Case(f"{name}, 50k targets of 300 x 12", build, (faster(3, BY_HAND),))
 
 
 CASES = [
-    Case("radar network, weights by pixel", radar, (faster(4, BY_HAND),)),
-    Case("diffusion tensors, plain then weighted", diffusion, (faster(3, BY_HAND),)),
-    Case("a constant column of its own", own_constant, (within(1.5),)),
-    Case("predict", predict, (within(1, BY_HAND),)),
+    Case("radar, 475 x 97, 4k pixels with own weights", radar, (faster(4, BY_HAND),)),
+    Case("diffusion, 200k voxels, plain then weighted", diffusion, (faster(3, BY_HAND),)),
+    Case("the weighted fit with its own constant, 100k", own_constant, (within(1.5),)),
+    Case("predict 4M x 8", predict, (within(1, BY_HAND),)),
     _errors("p-values", "pvalues", "classical", by_hand.pvalues),
     _errors("HC3 errors", "stderr", "HC3", by_hand.hc3_errors),
     _errors("HAC(5) errors", "stderr", gpulsq.HAC(5), partial(by_hand.hac_errors, lags=5)),
-    Case("stream of 65,536-row chunks", partial(stream, chunk_rows=65_536), (faster(2, BY_HAND),)),
-    Case("stream of 10,000-row chunks", partial(stream, chunk_rows=10 * K), (within(1, BY_HAND),)),
-    Case("cube with a Dask chunk for each time", scenes, (faster(2, LIBRARY),)),
-    Case("groups that each lack a dummy", absent_dummy, (within(3),)),
-    Case("rolling with a rare dummy", rare_dummy, (within(3),)),
+    Case("4M x 8 in 65,536-row chunks", partial(stream, chunk_rows=65_536), (faster(2, BY_HAND),)),
+    Case("4M x 8 in 10,000-row chunks", partial(stream, chunk_rows=10 * K), (within(1, BY_HAND),)),
+    Case("cube 240 x 100 x 100, a Dask chunk per time", scenes, (faster(2, LIBRARY),)),
+    Case("250 groups, each lacking 1 of 50 dummies", absent_dummy, (within(3),)),
+    Case("rolling 1M x 4 with a rare dummy", rare_dummy, (within(3),)),
     Case(
-        "batch with a constant column",
+        "50k of 64 x 8 with a constant column",
         partial(deficient_batch, last_column=lambda X: 0.1),
         (within(3),),
     ),
     Case(
-        "batch with a difference of columns",
+        "50k of 64 x 8 with a difference of columns",
         partial(deficient_batch, last_column=lambda X: X[..., 0] - X[..., 1]),
         (within(8),),
     ),
     *(
-        Case(f"more terms than rows{name}", partial(wide, **shape), (within(2, LIBRARY),))
+        Case(f"more terms than rows, {name}", partial(wide, **shape), (within(2, LIBRARY),))
         for name, shape in {
-            "": {"rows": 100, "columns": 2 * K},
-            ", ridge": {"rows": 100, "columns": 2 * K, "ridge": 1.0},
-            ", batch": {"rows": 20, "columns": 50, "batch": 2 * K},
+            "100 x 2,000": {"rows": 100, "columns": 2 * K},
+            "the same with ridge": {"rows": 100, "columns": 2 * K, "ridge": 1.0},
+            "2k of 20 x 50": {"rows": 20, "columns": 50, "batch": 2 * K},
         }.items()
     ),
     *(
-        Case(f"{twist} and wide", partial(hard_and_wide, twist=twist), (within(1, "SciPy gels"),))
+        Case(f"{twist}, 50k x 200", partial(hard_and_wide, twist=twist), (within(1, "SciPy gels"),))
         for twist in ("exact", "collinear")
     ),
-    Case("small fit", partial(small, problem=generate(100, 3)), (within(3, LIBRARY),)),
-    Case("small calibration", partial(small, problem=designs.calibration()), (within(3, LIBRARY),)),
+    Case("small fit, 100 x 3", partial(small, problem=generate(100, 3)), (within(3, LIBRARY),)),
+    Case(
+        "30-point calibration, to 13 digits",
+        partial(small, problem=designs.calibration()),
+        (within(3, LIBRARY),),
+    ),
 ]

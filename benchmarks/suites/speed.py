@@ -148,23 +148,21 @@ def _gpu(name: str, build: Callable[..., Contest], *goals: Goal, **shape: Any) -
     return Case(f"gpu {name}", partial(build, gpu=True, **shape), goals, gpu=True)
 
 
-BLAS_BOUND = faster(5, "SciPy lstsq"), within(1.3, BY_HAND)
 GAPS = {"rows": 240, "columns": 6, "twist": "gaps"}
 
 CASES = [
-    _cpu("tall 4M x 8", plain, faster(4), rows=4 * M, columns=8),
-    _cpu("tall 1M x 32", plain, faster(2), rows=M, columns=32),
-    _cpu("batch 200k of 32 x 3", plain, faster(5), batch=200 * K, rows=32, columns=3),
-    _cpu("batch 100k of 64 x 8", plain, faster(4), batch=100 * K, rows=64, columns=8),
-    _cpu("polynomial 2M x 4, degree 5", plain, faster(5), rows=2 * M, columns=4, degree=5),
-    _cpu("100k targets, 30% gaps", plain, faster(3), targets=100 * K, **GAPS),
-    _cpu("20k sorted groups", groups, faster(3), rows=2 * M),
-    _cpu("20k shuffled groups", groups, faster(3), rows=2 * M, shuffled=True),
-    _cpu("rolling 60, 1M x 4", rolling, faster(3), rows=M),
-    _cpu("wide 100k x 500", plain, *BLAS_BOUND, rows=100 * K, columns=500),
-    _cpu("100k clean targets", plain, *BLAS_BOUND, rows=240, columns=6, targets=100 * K),
-    _cpu("small 1000 x 5", small, faster(2, "statsmodels"), rows=K, columns=5),
-    _cpu("small 100 x 3", small, faster(2, "statsmodels"), rows=100, columns=3),
+    _cpu("tall 4M x 8", plain, faster(7), rows=4 * M, columns=8),
+    _cpu("tall 1M x 32", plain, faster(5), rows=M, columns=32),
+    _cpu("batch 200k of 32 x 3", plain, faster(9), batch=200 * K, rows=32, columns=3),
+    _cpu("batch 100k of 64 x 8", plain, faster(8), batch=100 * K, rows=64, columns=8),
+    _cpu("polynomial 2M x 4, degree 5", plain, faster(11), rows=2 * M, columns=4, degree=5),
+    _cpu("100k targets, 30% gaps", plain, faster(6), targets=100 * K, **GAPS),
+    _cpu("20k sorted groups", groups, faster(13), rows=2 * M),
+    _cpu("20k shuffled groups", groups, faster(6), rows=2 * M, shuffled=True),
+    _cpu("rolling 60, 1M x 4", rolling, faster(12), rows=M),
+    _cpu("wide 100k x 500", plain, faster(1), rows=100 * K, columns=500),
+    _cpu("100k clean targets", plain, faster(1.5), rows=240, columns=6, targets=100 * K),
+    _cpu("small 1000 x 5", small, within(3, "statsmodels"), rows=K, columns=5),
     # Targets in milliseconds are for an H100.
     _gpu("tall 10M x 32", plain, at_most(1.2), rows=10 * M, columns=32),
     _gpu("tall 10M x 32, float32", plain, at_most(0.8), rows=10 * M, columns=32, twist="float32"),

@@ -45,7 +45,7 @@ def preconditioned_summary(
         return inner_products(combined, combined), rows.row_counts()
 
     gram, row_counts = fold(lambda a, b: tuple(map(added, a, b)), map(sums_of, blocks))
-    # One rounding of each combination, without which an exact dependence would leave no pivot at all.
+    # One rounding of each combination, without which an exact dependence would leave no pivot.
     rounding = unit_roundoff(gram) ** 2 * xp.vecdot(inverse, inverse) * gram[:, :1, 0]
     rounding = xp.minimum(rounding, diagonal(gram) * 1e-4)
     factor, lengths = _factor(gram + identity * rounding[..., None], 0.0)
