@@ -1,5 +1,7 @@
 """Answers that only one rule of solution/accept.py rejects. test_estimate.py has the others."""
 
+import decimal
+
 import numpy as np
 import pytest
 from harness import ENGINES
@@ -55,3 +57,10 @@ def test_an_exact_fit_under_a_spoilt_shift(engine, rng):
     y = np.where(weights < 1, 1e9 / 7, 2 * X[..., 0])
     result = gpulsq.fit(X, y, weights=weights, engine=engine)
     assert result.rss.max() < 1e-25
+
+
+def test_a_small_problem_whose_target_underflows(engine):
+    x = np.arange(20.0)
+    with decimal.localcontext(decimal.Context(prec=3, traps=[decimal.FloatOperation])):
+        result = gpulsq.fit(x, (2 * x + np.sin(x)) * 1e-170, engine=engine)
+    assert_allclose(result.params, exact(x, 2 * x + np.sin(x)).params * 1e-170, rtol=1e-13)

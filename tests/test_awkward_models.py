@@ -184,3 +184,14 @@ def test_sparse_input_is_made_dense_a_chunk_at_a_time(monkeypatch):
     model = LinearRegression().fit(sparse, Y)
     assert min(made) < 24
     assert_allclose(model.predict(sparse), np.tile(Y.reshape(6, 4).mean(0), 6))
+
+
+@pytest.mark.parametrize("engine", ["kernel", "array"])
+def test_leverage_one_is_recognised_beside_nearly_collinear_columns(engine):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 40, 3)), rng.normal(size=(100, 40))
+    X[..., 1] = X[..., 0] + 1e-7 * X[..., 1]
+    X[..., 2] = np.arange(40) == 7
+    stderr = gpulsq.fit(X, y, cov="HC3", engine=engine).stderr
+    assert np.isnan(stderr[:, 3]).all()
+    assert np.isfinite(stderr[:, :3]).all()

@@ -49,9 +49,8 @@ def frame_bytes(cubin):
 
 
 @pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
-@pytest.mark.parametrize("capability", ["80", "90"])
-def test_compiled_kernels_are_right_and_stay_in_registers(capability, monkeypatch):
-    with standin.installed(capability, compiled=True) as cupy:
+def test_compiled_kernels_are_right_and_stay_in_registers(monkeypatch):
+    with standin.installed("90", compiled=True) as cupy:
         monkeypatch.setattr("gpulsq.kernels.cuda.plan.direct_window", lambda card: 8)
         monkeypatch.setattr("gpulsq.kernels.cuda.plan.MAX_SUMMED_TERMS", 24)
         monkeypatch.setattr("gpulsq.kernels.cuda.launch.MAX_SHARED_SIZE", 24)
@@ -67,7 +66,14 @@ def test_compiled_kernels_are_right_and_stay_in_registers(capability, monkeypatc
 
     assert {launch.factory for launch in cupy.launches} == cuda_kernels()
     for launch in cupy.launches:
-        assert f"-arch sm_{capability}".encode() in launch.compiled.cubin
-        assert f".entry {compiler.entry_name(launch.compiled.cubin)}(" in launch.compiled.ptx
-        assert ".local" not in launch.compiled.ptx
-        assert frame_bytes(launch.compiled.cubin) == 0
+        assert_in_registers(launch.compiled, "90")
+    firsts = {launch.factory: launch.specialisation for launch in reversed(cupy.launches)}
+    for factory, specialisation in firsts.items():
+        assert_in_registers(compiler.build(factory, specialisation, (8, 0)), "80")
+
+
+def assert_in_registers(compiled, capability):
+    assert f"-arch sm_{capability}".encode() in compiled.cubin
+    assert f".entry {compiler.entry_name(compiled.cubin)}(" in compiled.ptx
+    assert ".local" not in compiled.ptx
+    assert frame_bytes(compiled.cubin) == 0

@@ -87,3 +87,15 @@ def test_a_column_far_from_0_is_not_a_constant(engine):
     x, y = np.random.default_rng(0).normal([[1e9], [5]], size=(2, 400))
     result = gpulsq.fit(x, y, intercept=False, engine=engine)
     assert_allclose(result.r2, 1 - result.rss / (y @ y), rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "way", [{"engine": "kernel"}, {}, {"method": "qr"}, {"method": "extended"}], ids=str
+)
+@pytest.mark.parametrize("shape", [(300, 3), (8, 90)])
+def test_under_ridge_every_stage_sees_a_constant_column(way, shape):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape), rng.normal(9, 1, shape[0])
+    X[:, 1] = 0.3
+    result = gpulsq.fit(X, y, intercept=False, ridge=1.0, **way)
+    assert_allclose(result.r2, 1 - result.rss / (len(y) * y.var()), rtol=1e-10)

@@ -42,6 +42,7 @@ def test_parquet_of_twice_the_memory_cap_is_fitted(tmp_path):
     assert_allclose(found["params"], gpulsq.fit(table.drop(columns="y"), table.y).params, 1e-11)
 
 
+@pytest.mark.joins_chunks
 def test_single_rows_are_summarised_together(monkeypatch):
     sizes, summarise = [], streaming.summarise_chunk
 
@@ -54,7 +55,7 @@ def test_single_rows_are_summarised_together(monkeypatch):
     for x[0], y[0] in zip(X, Y, strict=True):  # one buffer, overwritten each time
         accumulator.update(x, y)
     assert_fits(accumulator, X, Y)
-    assert sizes == [1, 512, 512, 175]
+    assert sizes == [512, 512, 176]
 
 
 def test_small_chunks_take_bounded_memory_and_are_let_go():

@@ -159,3 +159,11 @@ def test_the_square_of_a_dummy_is_settled_by_the_kernels(request, rng, library, 
     assert {stage[0] for stage in stages} == {"FusedKernel"}
     expected = gpulsq.fit(X, y, engine="array", method="extended", **options)
     assert_same(result, expected, np.concatenate([X[:, :2], X[:, :2] + 0.25], axis=1), rtol=1e-7)
+
+
+def test_a_large_step_along_a_null_vector_keeps_the_mean(rng):
+    X, y = rng.normal(size=(20, 50, 4)), rng.normal(size=(20, 50))
+    X[..., 1], X[..., 3] = X[..., 0] + 1e-5 * X[..., 1], X[..., 0] - X[..., 2]
+    X = X.astype("f4")
+    result, expected = (gpulsq.fit(X, y, engine=engine) for engine in ("kernel", "array"))
+    assert_allclose(result.predict(X), expected.predict(X), atol=1e-9)

@@ -131,7 +131,8 @@ def test_many_targets_on_a_singular_design(rng, engine):
 
 @pytest.mark.filterwarnings("ignore::gpulsq.RankWarning")
 @pytest.mark.parametrize(
-    "trouble", ["exact", "collinear", "dependent", "all levels", "rare levels", "chain", "empty"]
+    "trouble",
+    ["exact", "collinear", "dependent", "all levels", "rare levels", "chain", "powers", "empty"],
 )
 def test_tall_and_wide_problems_keep_the_digits_of_qr(monkeypatch, trouble):
     from gpulsq.solve.stages import qr
@@ -150,9 +151,12 @@ def test_tall_and_wide_problems_keep_the_digits_of_qr(monkeypatch, trouble):
         X[:, 10:30] = np.eye(20)[rng.choice(20, 9000, p=shares / shares.sum())]
     elif trouble == "chain":
         X[:, :12] = rng.uniform(0, 1, (9000, 1)) ** np.arange(1, 13)
-    y = X @ rng.normal(size=60) + rng.normal(size=9000) * (1e-9 if trouble == "exact" else 1)
+    elif trouble == "powers":
+        X[:, 10:17] = np.linspace(1, 2, 9000)[:, None] ** np.arange(1, 8)
+    noise = {"exact": 1e-9, "powers": 1e-3}.get(trouble, 1)
+    y = X @ rng.normal(size=60) + rng.normal(size=9000) * noise
     result, householder, want = (gpulsq.fit(X, y, method=m) for m in ("auto", "qr", "extended"))
-    assert (found[-1] is None) == (trouble in ("rare levels", "chain"))
+    assert (found[-1] is None) == (trouble in ("rare levels", "chain", "powers"))
     assert result.rank == want.rank
     for name, floor in (("coef", 1e-11), ("stderr", 1e-8), ("rss", 1e-8)):
         ours, theirs = (

@@ -127,7 +127,7 @@ class Accumulator:
 
     def _take(self, held: "_Held", inputs: Inputs) -> None:
         data, running = inputs.data, self._running
-        if not _is_small(data):
+        if self._options.progress or not _is_small(data):
             self._add(inputs)
         elif not (running and running.designs <= FEW_DESIGNS and running.add(data)):
             data = _with_parts(data, [np.array(native(part)) for part in data.parts])

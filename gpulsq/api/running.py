@@ -28,6 +28,8 @@ from ..summary.gram import Summary, unpack_sums
 from .job import Job, task_of
 from .partial import Partial
 
+MUST_LOOK = -1.0  # an allowance that even a chunk of zeros exceeds
+
 
 class RunningSums:
     def __init__(self, options: Options, inputs: Inputs, engine: Engine) -> None:
@@ -36,15 +38,20 @@ class RunningSums:
         self._task, self._engine = task_of(options, inputs), engine
         self._description = Job(options, inputs, self._task, engine).description()
         source = Batch(engine.load(inputs.data), separate=targets_differ(inputs.data))
-        alone = task_for_chunks(self._task, source.data)
-        self._alone = alone._replace(sum_length=length_for_twice_the_error(alone.sum_length))
+        chunk_task = task_for_chunks(self._task, source.data)
+        self._chunk_task = chunk_task._replace(
+            sum_length=length_for_twice_the_error(chunk_task.sum_length)
+        )
         with NUMPY.context():
-            self._scaling = centre_of(alone.terms, source.sample(NUMPY, SHIFT_SAMPLE_ROWS)).finite()
-        self._sums_of = RepeatedSums(alone.terms, source, self._scaling)
-        size, self._is_separate, self.designs = alone.terms.size, source.separate, source.count
+            self._scaling = centre_of(
+                chunk_task.terms, source.sample(NUMPY, SHIFT_SAMPLE_ROWS)
+            ).finite()
+        self._sums_of = RepeatedSums(chunk_task.terms, source, self._scaling)
+        size, self._is_separate, self.designs = chunk_task.terms.size, source.separate, source.count
+        # Where the squared norms of the terms and of the targets stand in the packed sums.
         of_targets = row_start(size) + (size + 1) * np.arange(1, source.width + 1)
         self._squares = np.r_[row_start(np.arange(1, size + 1)), of_targets] - 1
-        self._allowance: np.ndarray | float = -1.0  # what may still be added to the squares
+        self._allowance: np.ndarray | float = MUST_LOOK  # what may still be added to the squares
         self._with_empty_terms: Designs | None = None
         self._total, self._rows = PairwiseFold(np.add), 0
 
@@ -72,18 +79,19 @@ class RunningSums:
             total = sums + self._total.result() if self._rows else sums
             with NUMPY.context():
                 summary = self._summary(total)
-                solution = solve_cholesky(self._alone, summary)
+                solution = solve_cholesky(self._chunk_task, summary)
             if not is_sound(solution.status, summary).all():
                 return False
             allowance = total.take(self._squares, 1)
-            of_targets = allowance[:, self._alone.terms.size :]
-            of_targets[
-                (of_targets == 0) & (allowance[:, :1] > 0)
-            ] = -1.0  # they may have underflowed
+            # A target that has been constant so far may only have underflowed.
+            of_targets = allowance[:, self._chunk_task.terms.size :]
+            of_targets[(of_targets == 0) & (allowance[:, :1] > 0)] = MUST_LOOK
             designs = solution.designs
-            is_empty = designs.dependent[:, self._alone.terms.linear] & (abs(designs.shift) < TINY)
+            is_empty = designs.dependent[:, self._chunk_task.terms.linear] & (
+                abs(designs.shift) < TINY
+            )
             with_empty_terms = designs if is_empty.any() else None
-        if with_empty_terms and hides_underflow(self._alone.terms, data, with_empty_terms):
+        if with_empty_terms and hides_underflow(self._chunk_task.terms, data, with_empty_terms):
             return False
         self._allowance, self._with_empty_terms = allowance, with_empty_terms
         self._total.add(sums)
@@ -94,11 +102,11 @@ class RunningSums:
         if not self._rows:
             return None
         with NUMPY.context():
-            summary = for_merging(self._task, self._alone, self._summary(self._total.result()))
+            summary = for_merging(self._task, self._chunk_task, self._summary(self._total.result()))
         return Partial(self._description, self._task, summary, np.int8(0), self._rows)
 
     def _summary(self, sums: np.ndarray) -> Summary:
-        return Summary(self._scaling, unpack_sums(self._alone.terms, sums))
+        return Summary(self._scaling, unpack_sums(self._chunk_task.terms, sums))
 
     @staticmethod
     def _can_read(data: Data) -> bool:

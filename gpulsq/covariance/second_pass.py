@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from ..kernels.engine import Engine
 from ..libraries import Array, any_traced, backend_of
-from ..numerics.arithmetic import unit_roundoff
 from ..numerics.indexing import Positions, slices
 from ..numerics.powers_of_two import power_of_two
 from ..numerics.products import column_sums
 from ..numerics.trees import Tree, added, concat, fold, in_order, take
-from ..solution.accept import LEVERAGE_MARGIN
+from ..solution.accept import LEVERAGE_MARGIN, MARGIN_GROWTH, SINGLE_LEVERAGE_MARGIN
 from ..solution.records import Solution, Status, unpack_factor
 from ..sources.rows import RowSource
 from ..summary.rows import Rows
@@ -27,6 +26,8 @@ class Whitened(NamedTuple):
     matrix: Array  # (designs, rows, terms)
     residuals: Array  # (designs, rows, targets)
     usable: Array | None  # (designs, rows, 1)
+    terms: Array  # the matrix before it was whitened
+    diagonal: Array  # (designs, 1, terms), of the factor that whitened it
 
     def scores(self) -> Array:
         return scores_of(self.matrix, self.residuals)
@@ -37,7 +38,10 @@ class Whitened(NamedTuple):
         backend = backend_of(self.matrix)
         xp = backend.xp
         rest = 1 - xp.vecdot(self.matrix, self.matrix)[..., None]
-        has_unit_leverage = rest <= LEVERAGE_MARGIN * unit_roundoff(rest)
+        own = self.terms * self.diagonal
+        cancelled = xp.sqrt(xp.vecdot(own, own))[..., None]
+        margin = SINGLE_LEVERAGE_MARGIN if rest.dtype == xp.float32 else LEVERAGE_MARGIN
+        has_unit_leverage = rest <= margin * (1.0 + MARGIN_GROWTH * cancelled)
         scales = xp.where(has_unit_leverage, 1.0, rest) ** -power
         return xp.where(has_unit_leverage, 0.0, scales), backend.cast(has_unit_leverage)
 
@@ -109,6 +113,7 @@ def _whitened(terms: Terms, solution: Solution, blocks: Iterable[Rows]) -> Itera
     designs, targets = solution
     xp = backend_of(designs.factor).xp
     factor = xp.where(designs.dependent[..., None], 0.0, unpack_factor(terms, designs.factor))
+    diagonal = xp.linalg.diagonal(factor)[:, None, :]
     scale = power_of_two(-designs.exponent)
     norm = xp.where(targets.residual > 0, targets.residual, 1.0)[:, None, :]
     live = xp.any(targets.status < Status.TOO_FEW_ROWS.value, axis=1)[:, None, None]
@@ -120,4 +125,4 @@ def _whitened(terms: Terms, solution: Solution, blocks: Iterable[Rows]) -> Itera
             matrix, y = xp.where(live, matrix, 0.0), xp.where(live, y, 0.0)
         y -= matrix @ targets.internal.mT
         y /= norm
-        yield Whitened(matrix @ factor.mT, y, rows.usable)
+        yield Whitened(matrix @ factor.mT, y, rows.usable, matrix, diagonal)

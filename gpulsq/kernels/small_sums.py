@@ -2,7 +2,7 @@
 
 from decimal import Decimal, localcontext
 from functools import cache
-from math import frexp, sqrt
+from math import frexp, isfinite, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ..numerics.double_double import DoubleDouble, rounded, two_sum
 from ..numerics.packed import lower_triangle, row_start
 from ..numerics.products import BLAS_SUM_LENGTH, EXACT_SUM_LENGTH, SLICES, SUM_LENGTH, exact_slices
-from ..numerics.scalar import LARGEST
+from ..numerics.scalar import LARGEST, SMALLEST
 from ..solution.accept import EXTENDED_ERROR, LAST_DIGITS_ROWS, sum_error
 from ..summary.rows import Rows
 from ..summary.shift import snapped
@@ -89,9 +89,14 @@ def _exact_gram(parts: np.ndarray) -> list[Decimal]:
     """Packed, of (high and low, columns, rows); see `exact_slices`."""
     _, size, count = parts.shape
     squares = np.vecdot(parts[0], parts[0]).tolist()
-    if not all(square < LARGEST for square in squares):  # no solve would accept them
-        return [Decimal(sum(squares) * 0.0 + LARGEST)] * row_start(size)
-    exponents = [frexp(sqrt(square))[1] for square in squares]
+    if not all(square < LARGEST for square in squares):
+        # No solve would accept them, so it need only learn whether they are finite.
+        return [Decimal("1e300" if isfinite(sum(squares)) else "nan")] * row_start(size)
+    norms = (
+        sqrt(square) if square > SMALLEST else abs(column).sum()
+        for square, column in zip(squares, parts[0], strict=True)
+    )
+    exponents = [frexp(norm)[1] for norm in norms]
     scaled = np.ldexp(parts, -np.array(exponents)[:, None])
     slices = np.array(exact_slices(DoubleDouble(*scaled))).reshape(-1, count)
     blocks = [slices[:, at : at + EXACT_SUM_LENGTH] for at in range(0, count, EXACT_SUM_LENGTH)]

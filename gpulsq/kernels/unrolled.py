@@ -103,7 +103,7 @@ def unrolled(
     scope["sqrt"] = math.sqrt if number is float else _decimal_root
 
     def constant(literal: re.Match[str]) -> str:
-        scope[name := f"constant{len(scope)}"] = number(float(literal[0]))
+        scope[name := f"constant{len(scope)}"] = Decimal.from_float(float(literal[0]))
         return name
 
     body = "\n    ".join(_inlined(lines))

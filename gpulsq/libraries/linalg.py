@@ -35,7 +35,9 @@ class LinearAlgebra:
         """Inverses of lower triangular matrices, by halves so that most work is in products."""
         xp, half = self.xp, lower.shape[-1] // 2
         if half <= 32:
-            return xp.linalg.inv(lower)
+            return xp.linalg.inv(
+                lower.mT
+            ).mT  # an upper one is never pivoted, so never found singular
         first = self.invert_lower(lower[..., :half, :half])
         second = self.invert_lower(lower[..., half:, half:])
         corner = -(second @ (lower[..., half:, :half] @ first))

@@ -28,8 +28,9 @@ OTHER_TOLERANCE = 1e-8
 LAST_DIGITS, LAST_DIGITS_ROWS, LAST_DIGITS_PARAMETERS = 1e-13, 256, 16
 
 
-# In unit roundoffs. A row whose leverage is nearer to 1 says nothing about its own error.
-LEVERAGE_MARGIN = 128
+# A row whose leverage is nearer to 1 says nothing about its own error. The second is for float32.
+LEVERAGE_MARGIN, SINGLE_LEVERAGE_MARGIN = 2.0**-40, 2.0**-17
+MARGIN_GROWTH = 2.0**-7  # and it grows by this share of what cancels as the row is whitened
 
 CLEAR_MARGIN = 1e6  # how many times its error bound a quantity must be to count as surely not 0
 MAX_SHIFT_LOSS = 1e3  # a worse shift than this inflates the squares enough to cost the rss digits
@@ -76,6 +77,14 @@ def smallest_pivot(error: Any, input_noise: Any) -> Any:
 def is_near_mean(along_constant: Any, norm: Any) -> Any:
     """Whether a column's shift is within a few of its standard deviations from its mean."""
     return abs(along_constant) < norm * 0.999
+
+
+def is_constant_term(total: Any, squared_norm: Any, weight_sum: Any, penalised: bool) -> Any:
+    """Without an intercept, from a term's weighted sum. A ridge hides what the terms span, so there
+    this is the only test, and takes any value; otherwise it is a shortcut for a column of ones."""
+    if not penalised:
+        return (total == weight_sum) & (squared_norm == weight_sum)
+    return abs(total * (total / weight_sum) - squared_norm) < squared_norm * 1e-14
 
 
 def constant_is_outside(outside_share: Any, error: Any, kappa: Any) -> Any:

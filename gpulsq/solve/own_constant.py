@@ -46,14 +46,11 @@ def move_intercept(task: Task, solution: Solution) -> Solution:
     is_own, ones = index == own, xp.ones_like(value)
     is_constant = designs.dependent[:, 1:] & (designs.shift != 0)
     is_only_constant = xp.all(is_constant == is_own[1:], axis=-1, keepdims=True)
-    stands = (is_only_constant & (xp.abs(value) > TINY)) | (
-        targets.status >= Status.TOO_FEW_ROWS.value
-    )
+    is_unanswered = targets.status >= Status.TOO_FEW_ROWS.value
     dependent = designs.dependent & ~is_own
-    is_whole = ~xp.any(dependent, axis=-1, keepdims=True)
-    status = targets.status - xp.astype(
-        is_whole & (targets.status == Status.RANK_DEFICIENT.value), xp.int8
-    )
+    has_full_rank = ~xp.any(dependent, axis=-1, keepdims=True) & ~is_unanswered
+    status = xp.where(has_full_rank, Status.OK.value, targets.status)
+    status = xp.where((is_only_constant & (xp.abs(value) > TINY)) | is_unanswered, status, REDO)
     intercept = targets.params[..., :1]
     params = xp.where(is_own, intercept / value[..., None], targets.params)
     params = xp.where(index == 0, 0.0 * intercept, params)
@@ -67,7 +64,7 @@ def move_intercept(task: Task, solution: Solution) -> Solution:
         targets._replace(
             params=params,
             internal=xp.asarray(params, copy=True),
-            status=xp.where(stands, status, REDO),
+            status=status,
         ),
     )
 

@@ -8,6 +8,7 @@ from ..numerics.arithmetic import diagonal, dot, select, unit_roundoff
 from ..numerics.double_double import Number, rounded
 from ..numerics.powers_of_two import exponent_of, norm_of, power_of_two
 from ..numerics.trees import concat, take
+from ..solution.accept import is_constant_term
 from ..solution.records import Solution
 from ..solution.task import Task
 from ..solution.units import ScaledAnswer, in_user_units
@@ -107,17 +108,25 @@ class RankFinder:
         return in_user_units(self.task, self.scaling, self.row_counts, answer)
 
 
+def has_constant_term(task: Task, totals: Array, squares: Array) -> Array:
+    """From the weighted sums and the squared norms of all the terms, each (designs, terms)."""
+    found = is_constant_term(totals[:, 1:], squares[:, 1:], totals[:, :1], task.ridge is not None)
+    return backend_of(found).xp.any(found, axis=-1)
+
+
 def without_constant(
-    terms: Terms, eliminated: Eliminated, left: Array, tolerance: Tolerance
+    task: Task, gram: Array, eliminated: Eliminated, left: Array, tolerance: Tolerance
 ) -> tuple[Eliminated, Array, Array]:
     """Split off the extra target that a model without an intercept has."""
-    xp = backend_of(left).xp
+    xp, terms = backend_of(left).xp, task.terms
     if terms.intercept:
         return eliminated, left, xp.ones(left.shape[:1], dtype=xp.bool)
     last = left.shape[1] - 1
     combination = rounded(eliminated.coefficients)[:, last:, :]
     combination = xp.where(xp.arange(terms.size) == 0, -1.0, combination)
     has_constant = left[:, last] <= tolerance(combination)[:, 0] ** 2
+    if task.ridge is not None:
+        has_constant = has_constant_term(task, gram[:, 0, :], diagonal(gram))
     targets = eliminated._replace(coefficients=eliminated.coefficients[:, :last, :])
     return targets, left[:, :last], has_constant
 

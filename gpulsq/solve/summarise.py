@@ -40,7 +40,7 @@ class SumChunk(Stage):
 
     def solve(self, task: Task, engine: Engine, source: Source) -> CheckedSummary:
         xp = engine.backend.xp
-        alone = task if self.extended else task_for_chunks(task, source.data)
+        chunk_task = task if self.extended else task_for_chunks(task, source.data)
 
         def in_double_double(summary: Summary) -> CheckedSummary:
             gram, _, squares, _ = summary.sums
@@ -49,16 +49,16 @@ class SumChunk(Stage):
             return CheckedSummary(summary._replace(sets=None), status)
 
         def checked(summary: Summary) -> CheckedSummary:
-            designs, targets = solve_nearby(solve_cholesky, alone, engine, summary)
+            designs, targets = solve_nearby(solve_cholesky, chunk_task, engine, summary)
             status, is_deficient = targets.status, targets.status == Status.RANK_DEFICIENT.value
-            if xp.any(is_deficient) and hides_underflow(alone.terms, source.data, designs):
+            if xp.any(is_deficient) and hides_underflow(chunk_task.terms, source.data, designs):
                 status = xp.where(is_deficient, REDO, status)
             worst = xp.max(status, axis=-1, keepdims=True)
             status = xp.where(is_sound(status, summary), 0, worst)
-            return CheckedSummary(for_merging(task, alone, summary), status)
+            return CheckedSummary(for_merging(task, chunk_task, summary), status)
 
         function = in_double_double if self.extended else checked
-        return source.map_summaries(function, engine, alone.terms, self.extended)
+        return source.map_summaries(function, engine, chunk_task.terms, self.extended)
 
 
 def summarise_rows(
@@ -97,9 +97,9 @@ def is_sound(status: Array, summary: Summary) -> Array:
     return (worst < Status.NOT_FINITE.value) | ((worst == REDO) & is_empty)
 
 
-def for_merging(task: Task, alone: Task, summary: Summary) -> Summary:
-    """A plain summary for the task `alone` in the form that `task` merges."""
-    summary = mergeable(alone.terms, summary)
-    if alone.terms is task.terms:
+def for_merging(task: Task, chunk_task: Task, summary: Summary) -> Summary:
+    """A plain summary for `chunk_task` in the form that `task` merges."""
+    summary = mergeable(chunk_task.terms, summary)
+    if chunk_task.terms is task.terms:
         return summary
-    return rebased(alone.terms, summary, fitted_to_terms(task.terms, summary.scaling))
+    return rebased(chunk_task.terms, summary, fitted_to_terms(task.terms, summary.scaling))

@@ -21,6 +21,8 @@ from .rows import Rows
 DAMPING = 2e-13  # of a column's squared norm: enough that the rough factor exists
 SMALL_PIVOT = 1 / 16  # later columns are not combined with one that has so little of its own
 MOST_GROWTH = 2  # of a column's rounding, over that from a sum of all the columns
+MOST_INFLATION = 100  # of the combinations' variances; with more, digits would be lost
+VANISHING = 1e-8  # of a column's norm
 MOST_KAPPA = 1e12  # so that the smallest pivot, which decides the rank, still has a few digits
 
 
@@ -49,7 +51,10 @@ def preconditioned_summary(
     rounding = unit_roundoff(gram) ** 2 * xp.vecdot(inverse, inverse) * gram[:, :1, 0]
     rounding = xp.minimum(rounding, diagonal(gram) * 1e-4)
     factor, lengths = _factor(gram + identity * rounding[..., None], 0.0)
-    if not xp.all(xp.sum(backend.linalg.invert_lower(factor) ** 2, axis=(1, 2)) < MOST_KAPPA):
+    # The errors of a combination that all but vanishes are too small to matter.
+    vanishes = lengths * diagonal(lower)[..., None] < VANISHING * lengths[:, :1, :]
+    others, _ = _factor(xp.where(vanishes | vanishes.mT, 0.0, gram), 0.0)
+    if not (_is_within(others, MOST_INFLATION) and _is_within(factor, MOST_KAPPA)):
         return None
     triangle = ((lower * norms) @ (factor * lengths)).mT
     outside = triangle[:, size:, size:].mT
@@ -64,3 +69,9 @@ def _factor(gram: Array, damping: float) -> tuple[Array, Array]:
     lengths = xp.sqrt(diagonal(gram))[..., None]
     unit = xp.where((lengths == 0) | (lengths.mT == 0), identity, gram / lengths / lengths.mT)
     return backend.linalg.cholesky(unit + damping * identity), lengths
+
+
+def _is_within(factor: Array, inflation: float) -> bool:
+    backend = backend_of(factor)
+    inverse = backend.linalg.invert_lower(factor)
+    return bool(backend.xp.all(backend.xp.vecdot(inverse, inverse) < inflation))

@@ -70,7 +70,7 @@ class Emitter:
         return self.assumed is not None
 
     def run(self, function: Any, *arguments: Any) -> Any:
-        primitives = {"sqrt": self.sqrt, "where": self.where, "all_of": self.all_of}
+        primitives: dict[str, Any] = {"sqrt": self.sqrt, "where": self.where, "all_of": self.all_of}
         return with_primitives(function, **primitives)(*arguments)
 
     def vector(self, value: Any) -> Vector:
@@ -86,7 +86,8 @@ class Emitter:
         return Vector(self.builder, self.builder.select(condition.value, *choices))
 
     def field(self, part: str, name: str, kind: Any = INT64) -> Any:
-        record, offset = JOB.fields[part][:2]  # type: ignore[index]
+        fields: Any = JOB.fields
+        record, offset = fields[part][:2]
         bytes_ = self.builder.bitcast(self.job, BYTE.as_pointer())
         address = self.builder.gep(bytes_, [INT64(offset + record.fields[name][1])])
         return self.builder.load(self.builder.bitcast(address, kind.as_pointer()))

@@ -46,7 +46,8 @@ def robust_meat(
         return None
     if layout.longest > max(MAX_LANE_ROWS, 4 * layout.lengths.mean()):
         return None  # all would be cut into as many pieces as the longest
-    units, scoring = layout, score_rows
+    units = layout
+    scoring: Any = score_rows
     if size <= MOST_TERMS + 1 and layout.count * width * layout.lengths.mean() >= FEWEST_ROWS:
         scoring = straight_routine(straight.score_rows, size, leverage_power)
     if width > 1:  # a lane for each target

@@ -8,6 +8,7 @@ from ...solution.accept import (
     constant_is_outside,
     factor_is_accepted,
     has_enough_rows,
+    is_constant_term,
     is_negligible,
     smallest_pivot,
     squared_rounding,
@@ -31,7 +32,7 @@ def solve_design(
     """Factor the Gram matrix in place, without the terms that it marks as DEPENDENT."""
     size, first, weight_sum, error = spec.size, spec.first, sums[0], options.error
     input_noise = mark_negligible_features(spec, options, sums, shift, usable, work)
-    has_ones = accumulator(in_range(weight_sum) if first == 0 else weight_sum < 0.0)
+    has_term = accumulator(in_range(weight_sum) if first == 0 else weight_sum < 0.0)
     one = weight_sum * 0.0 + 1.0  # of the sums' own type
     trace, zero_terms = accumulator(weight_sum), accumulator(one - one)
     find_powers(spec, shift, work)
@@ -46,7 +47,9 @@ def solve_design(
         if spec.discounts_zero_terms:  # a constant column is 0 too once it is shifted
             zero_terms += where((squared_norm == 0.0) & (power == 0.0), one, 0.0)
         if first:
-            has_ones |= (sums[row_start(term)] == weight_sum) & (squared_norm == weight_sum)
+            has_term |= is_constant_term(
+                sums[row_start(term)], squared_norm, weight_sum, spec.penalised
+            )
     if spec.penalised:
         add_penalty(spec, sums, options.ridge, work)
     for term in independent(0, size):
@@ -60,9 +63,9 @@ def solve_design(
         accepted &= in_range(work[SQUARES * size + term]) | (is_dependent > 0.0)
         rank -= is_dependent
     accepted &= factor_is_accepted(spec.is_checked, error, kappa, input_noise, spec.degree)
-    has_constant = has_ones
-    if first:
-        has_constant = has_ones | (usable == (-one if spec.penalised else rank))
+    has_constant = has_term
+    if first and not spec.penalised:
+        has_constant = has_term | (usable == rank)
         outside_share = outside_span(sums, size, work) / weight_sum
         is_known = has_constant | constant_is_outside(outside_share, error, kappa)
         if not all_of(is_known):

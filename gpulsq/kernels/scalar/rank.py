@@ -107,6 +107,11 @@ def find_null_vector(spec: KernelSpec, lower: Any, term: int, work: Any) -> Any:
         entry = where(abs(entry) * work[NORMS * size + k] > tolerance, entry, 0.0)
         work[RAW * size + k] = entry
         work[inverse + row + k] = where(is_dependent, entry * scale, work[inverse + row + k])
+    if not spec.first:  # a step along it must still leave the mean of the fitted values as it is
+        along = accumulator(lower[row])
+        for k in range(1, term):
+            along += work[RAW * size + k] * lower[row_start(k)]
+        work[RAW * size] = -along * lower[0]
     work[inverse + row + term] = where(is_dependent, scale, work[inverse + row + term])
     return (work[DEPENDENT * size + term] == 0.0) | (pivot <= tolerance * tolerance)
 

@@ -35,6 +35,7 @@ from ...terms.scaling import Scaling
 from ..escalate import Stage
 from ..from_sums import solve_summaries
 from ..own_constant import move_intercept
+from ..rank import has_constant_term
 from ..ridge import penalty_rows
 
 
@@ -101,10 +102,12 @@ def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
     accepted &= factor_is_accepted(task.is_checked, error, kappa, input_noise, terms.degree)
     has_constant = xp.ones(accepted.shape, dtype=xp.bool)
     if not terms.intercept:
+        has_constant = has_constant_term(task, gram[:, 0, :], diagonal(gram))
+    if not terms.intercept and penalty is None:
         own_error = error + 1e-4 * unit_roundoff(gram)  # for JAX with x64 off
-        is_saturated = usable == (rank if penalty is None else -1.0)
-        has_constant, is_known = _spans_constant(gram, factor, own_error, kappa)
-        has_constant, accepted = has_constant | is_saturated, accepted & (is_known | is_saturated)
+        adds_up, is_outside = _spans_constant(gram, factor, own_error, kappa)
+        has_constant = has_constant | adds_up | (usable == rank)
+        accepted = accepted & (has_constant | is_outside)
     return Factored(
         factor=factor,
         unit_gram=unit_gram,
@@ -147,16 +150,14 @@ def _input_noise(
 
 
 def _spans_constant(gram: Array, factor: Array, error: Array, kappa: Array) -> tuple[Array, Array]:
-    """For a model without an intercept: whether its terms do, and whether that is known."""
+    """For a model without an intercept: whether its terms surely do, and whether surely not."""
     xp, weight_sum, with_constant = backend_of(gram).xp, gram[:, 0, 0], gram[:, :, 0]
-    are_ones = (with_constant == weight_sum[:, None]) & (diagonal(gram) == weight_sum[:, None])
     inside = (factor @ with_constant[..., None])[..., 0]
     outside_share = 1 - xp.vecdot(inside, inside) / weight_sum
     coefficients = (inside[:, None, :] @ factor)[:, 0, :]
     covered = xp.sum(xp.where(coefficients > 0.5, with_constant, 0.0), axis=-1) / weight_sum
-    has_constant = xp.any(are_ones[:, 1:], axis=-1)
-    has_constant = has_constant | terms_add_up_to_constant(outside_share, covered, error, kappa)
-    return has_constant, has_constant | constant_is_outside(outside_share, error, kappa)
+    adds_up = terms_add_up_to_constant(outside_share, covered, error, kappa)
+    return adds_up, constant_is_outside(outside_share, error, kappa)
 
 
 def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array]:

@@ -69,12 +69,13 @@ def solve_qr_summary(task: Task, scaling: Scaling, summary: QRSummary) -> Soluti
         system = concat([system, finder.penalty], 1)
         right = concat([right, xp.zeros_like(finder.penalty[..., :1] * right[:, :1, :])], 1)
     norms = xp.sqrt(xp.vecdot(system.mT, system.mT))
-    tolerance = finder.tolerance(matrix.mT @ matrix, norms, QR_FLOOR * unit_roundoff(matrix))
+    gram = matrix.mT @ matrix
+    tolerance = finder.tolerance(gram, norms, QR_FLOOR * unit_roundoff(matrix))
 
     eliminated, residuals = eliminate_rows(system, right, terms.first, tolerance)
     residuals = residuals[..., : matrix.shape[1]]
     left = xp.vecdot(residuals, residuals)
-    eliminated, rss, has_constant = without_constant(terms, eliminated, left, tolerance)
+    eliminated, rss, has_constant = without_constant(task, gram, eliminated, left, tolerance)
 
     def rss_of(internal: Array) -> Array:
         left = targets.mT - internal @ matrix.mT

@@ -75,7 +75,9 @@ def solve_rank_revealing(task: Task, summary: Summary) -> Solution:
     if penalty is not None:
         penalised = dot(eliminated.coefficients, penalty.mT)
         left = left - pairwise_sum(penalised * penalised, -1)
-    eliminated, rss, has_constant = without_constant(terms, eliminated, rounded(left), tolerance)
+    eliminated, rss, has_constant = without_constant(
+        task, rounded(sums.gram), eliminated, rounded(left), tolerance
+    )
     finite = is_finite(xp.sum(norms, axis=-1)[:, None] + rounded(sums.squares))
     finite &= xp.all(is_finite(scaling.shift), axis=-1)[:, None] & is_finite(scaling.y_shift)
 

@@ -103,9 +103,9 @@ class SmallProblem(Stage):
             sum_error(min(sums.row_counts[0, USABLE], task.sum_length)),
         )
         if self.extended:
-            values = [Decimal(high) for high in values]
+            values = list(map(Decimal.from_float, values))
             values, error = (
-                list(map(DECIMALS.add, values, map(Decimal, parts.low.tolist()))),
+                list(map(DECIMALS.add, values, map(Decimal.from_float, parts.low.tolist()))),
                 EXTENDED_ERROR,
             )
         shifts = [*scaling.shift[0].tolist(), *scaling.y_shift[0].tolist()]

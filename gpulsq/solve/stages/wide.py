@@ -26,6 +26,7 @@ from ...terms.columns import to_raw_powers
 from ...terms.scaling import Scaling
 from ..escalate import Stage
 from ..from_sums import by_bundles
+from ..rank import has_constant_term
 
 SMALLEST_SINGULAR_VALUE = 1e-12  # over the norm of the design; refinement converges well above it
 ROUNDS = 3
@@ -75,8 +76,8 @@ def solve_wide(task: Task, rows: Rows) -> Solution:
         )
         noise = 0.0 * noise
         if not terms.intercept:
-            are_ones = matrix == root * power_of_two(-exponents.x[:, None, :1])
-            has_constant = xp.any(xp.all(are_ones, axis=1), axis=-1)
+            totals = concat([weight_sum, root.mT @ matrix], -1)[:, 0, :]
+            has_constant = has_constant_term(task, totals, norms * norms)
     mean_of = root.mT / xp.where(weight_sum > 0, weight_sum, 1.0)
     y_means = mean_of @ targets
     spread = targets - xp.where(has_constant[:, None, None], root @ y_means, 0.0)
@@ -90,7 +91,8 @@ def solve_wide(task: Task, rows: Rows) -> Solution:
 
     internal = concat([constant.mT, coef.mT * metric], -1)
     finite = is_finite(xp.sum(norms, axis=-1)[:, None] + xp.vecdot(targets.mT, targets.mT))
-    status = Status.RANK_DEFICIENT.value * (task.ridge is None)
+    settled = Status.RANK_DEFICIENT if task.ridge is None else Status.OK
+    status = xp.full(finite.shape, settled.value, dtype=xp.int8)
     rank = usable + terms.first if task.ridge is None else xp.inf + usable
     residuals = (ridge * alpha).mT
     answer = ScaledAnswer(
@@ -102,7 +104,7 @@ def solve_wide(task: Task, rows: Rows) -> Solution:
         has_constant=has_constant,
         norms=norms,
         finite=finite,
-        status=xp.astype(~(accepted & is_faithful), xp.int8) * (REDO - status) + status,
+        status=xp.where(accepted & is_faithful, status, REDO),
         dependent=backend.cast(xp.arange(terms.size)) >= rank,
     )
     return in_user_units(task, scaling, row_counts, answer)
