@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from .api.fit import fit as fit_arrays
-from .inputs.arrays import plain_array
+from .inputs.arrays import plain_array, values_of
 from .inputs.axes import axes_of, require_same_axes, row_axis_of
+from .inputs.encoding import encoding_for
 from .inputs.kinds import Kind, sigma_kinds, unit_of
 from .inputs.options import Options
 from .libraries.origin import Origin
@@ -60,7 +61,7 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
     ]
     if not feature:
         arrays[0] = arrays[0][..., None]
-    names = terms_for(checked, arrays[0].shape[-1]).names(_feature_names(X, feature))
+    names = _parameter_names(checked, X, feature)
     wanted = (*(PER_PARAMETER if checked.penalty is None else ["params"]), *PER_PROBLEM)
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
         found = _lazy_statistics(arrays, checked, wanted, len(names))
@@ -156,6 +157,15 @@ def _weights_laid_out(
     return _laid_out(value, y, next(dims for dims in layouts if set(value.dims) <= set(dims)))
 
 
+def _parameter_names(options: Options, X: xr.DataArray, feature: Dims) -> tuple[str, ...]:
+    names = _feature_names(X, feature)
+    first = X.isel({name: slice(1) for name in X.dims})
+    example = np.zeros(0, X.dtype) if X.chunks and X.dtype != object else first
+    if encoding := encoding_for(options, (values_of(example, "X").kind,) * len(names)):
+        names = encoding.names(names)
+    return terms_for(options, len(names), encoding).names(names)
+
+
 def _feature_names(X: xr.DataArray, feature: Dims) -> list[str]:
     if not feature:
         return ["x0" if X.name is None else str(X.name)]
@@ -178,7 +188,7 @@ def _lazy_statistics(
     from .api.dask.tasks import after_second_pass, answer_of, needs_second_pass
 
     X, y, weights, sigma = arrays
-    single = options.degree == 1 and X.dtype == y.dtype == np.float32
+    single = options.degree == 1 and not options.harmonics and X.dtype == y.dtype == np.float32
     dtypes = {"params": "f4" if single else "f8", "nobs": "i8", "status": "i1"}
     grid, options = plan(X, y, weights, sigma, options, measure=True)
     spans = [(*cell.batch, *cell.targets) for cell in grid.cells]

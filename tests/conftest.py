@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 def chunks_as_given(request, monkeypatch):
     """The tests' chunks are all tiny, and joining them would leave the merges untested."""
     if not request.node.get_closest_marker("joins_chunks"):
-        monkeypatch.setattr("gpulsq.api.dask.chunks.joined_chunks", lambda *_: None)
+        monkeypatch.setattr("gpulsq.inputs.dask_chunks.joined_chunks", lambda *_: None)
         monkeypatch.setattr("gpulsq.api.accumulator.HELD_CHUNKS", 1)
 
 

@@ -460,8 +460,8 @@ def test_a_chunk_for_each_time_is_joined_with_its_neighbours(monkeypatch, most_v
     from gpulsq.api.dask.fit import plan
     from gpulsq.inputs.options import Options
 
-    monkeypatch.setattr("gpulsq.api.dask.joining.FEWEST_VALUES", most_values // 4)
-    monkeypatch.setattr("gpulsq.api.dask.joining.MOST_VALUES", most_values)
+    monkeypatch.setattr("gpulsq.inputs.dask_joining.FEWEST_VALUES", most_values // 4)
+    monkeypatch.setattr("gpulsq.inputs.dask_joining.MOST_VALUES", most_values)
     rng = np.random.default_rng(0)
     time, cube, weights = np.arange(70.0), rng.normal(size=(70, 8, 9)), rng.uniform(1, 2, 70)
     cube = np.ma.masked_greater(cube, 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 from ..inputs.axes import problem_axes
 from ..inputs.convert import Deferred, native
 from ..inputs.data import Data
+from ..inputs.encoding import encoded
 from ..inputs.faults import all_valid, refuse_invalid
 from ..inputs.features import features_of
 from ..inputs.options import Options
@@ -66,8 +67,9 @@ class Accumulator:
             self._take(self._held, inputs)
             return self
         # Only once a chunk has been found to fit can others like it be taken on trust.
+        example = encoded(options, inputs, is_whole=False)
         with start_job(
-            replace(options, progress=False), inputs, task_of(options, inputs), 1
+            replace(options, progress=False), example, task_of(options, example), 1
         ) as job:
             description = _joined(self._description, job.description())
         changed = Accumulator()  # this one stays as it is if the chunk is refused
@@ -100,7 +102,7 @@ class Accumulator:
         self._settle()
         total = self._total()
         assert total is not None
-        return finish(*solve_partial(total))
+        return finish(*solve_partial(self._options, total))
 
     def __getstate__(self) -> dict[str, Any]:
         total = self._total()
@@ -113,7 +115,7 @@ class Accumulator:
     def __repr__(self) -> str:
         if (total := self._total()) is None:
             return "<Accumulator: empty>"
-        return f"<Accumulator: {total.rows:,} rows, {total.task.terms.features} features>"
+        return f"<Accumulator: {total.rows:,} rows, {len(total.description.columns)} features>"
 
     def _matched(self, X: Any) -> Any:
         if X is None:
@@ -129,7 +131,7 @@ class Accumulator:
         data, running = inputs.data, self._running
         if self._options.progress or not _is_small(data):
             self._add(inputs)
-        elif not (running and running.designs <= FEW_DESIGNS and running.add(data)):
+        elif not (running and running.designs <= FEW_DESIGNS and running.add(inputs)):
             data = _with_parts(data, [np.array(native(part)) for part in data.parts])
             if not all_valid(data):
                 refuse_invalid(inputs._replace(data=data), self._options.missing)
@@ -141,7 +143,7 @@ class Accumulator:
         """Rows like those held: to the running sums or, failing that, as a summary of their own."""
         earlier_rows = self._summed.rows if self._summed else 0
         running = self._running or RunningSums.of(self._options, inputs, earlier_rows)
-        if running is None or not running.add(inputs.data):
+        if running is None or not running.add(inputs):
             new = summarise_chunk(self._options, inputs)
             earlier = merge_partials(self._summed, running.partial() if running else None)
             self._summed, running = merge_partials(earlier, new), None

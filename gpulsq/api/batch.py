@@ -5,6 +5,7 @@ from contextlib import suppress
 from ..covariance.kinds import estimator_for
 from ..covariance.protocol import Estimator
 from ..inputs.data import Data
+from ..inputs.encoding import encoded
 from ..inputs.faults import has_gaps, targets_differ
 from ..inputs.noise_floor import NoiseFloor
 from ..inputs.options import Options
@@ -29,6 +30,7 @@ def solve_batch(
 
     The rows of a stream are not `is_whole`, and so have no noise floor.
     """
+    inputs = encoded(options, inputs)
     data, (batch, rows, targets) = inputs.data, inputs.data.y.shape
     options.require_rows(rows)
     task = task_of(options, inputs)
@@ -64,7 +66,8 @@ def _if_complete(job: Job, estimator: Estimator | None) -> tuple[State, bool] | 
         raise _NotFinite
 
     data = job.inputs.data._replace(drop=False)
-    task = job.task if data.is_weighted else job.task._replace(noise_floor=None)
+    keeps_floor = data.is_weighted or job.task.has_phase_noise
+    task = job.task if keeps_floor else job.task._replace(noise_floor=None)
     source = Batch(data, separate=targets_differ(data)).placed(job.engine)
     with suppress(_NotFinite):
         outcome = solve_rows(task, job.engine, source, give_up)

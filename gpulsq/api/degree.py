@@ -10,6 +10,7 @@ import numpy as np
 from ..covariance.kinds import estimator_for
 from ..covariance.second_pass import SecondPass
 from ..inputs.convert import rounding_of
+from ..inputs.encoding import encoded
 from ..inputs.faults import targets_differ
 from ..inputs.options import MAX_DEGREE, Options, require_choice, require_integer
 from ..inputs.prepare import inputs_of
@@ -58,12 +59,12 @@ def select_degree(
     settings = Options.of(options | {"degree": max_degree})
     if settings.penalty is not None and criterion != "loo":
         raise ValueError(f"{criterion.upper()} does not hold under ridge. Pass criterion='loo'.")
-    inputs = inputs_of(X, y, weights, sigma, settings.missing)
+    inputs = encoded(settings, inputs_of(X, y, weights, sigma, settings.missing))
     if any_traced((inputs.data.parts, settings.ridge)):
         raise TypeError("select_degree cannot be traced by JAX. Trace fit with a fixed degree.")
     data, (batch, rows, targets) = inputs.data, inputs.data.y.shape
-    if not data.features:
-        raise ValueError("X has no columns, so there is no degree to choose. Use fit.")
+    if not (inputs.encoding.powered if inputs.encoding else data.features):
+        raise ValueError("X has no columns of numbers, so there is no degree to choose. Use fit.")
     settings.require_rows(rows)
     task = task_of(settings, inputs).with_noise_floor(data)
     estimator = estimator_for(settings, inputs)

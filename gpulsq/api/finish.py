@@ -13,6 +13,7 @@ from ..numerics.packed import row_start
 from ..numerics.trees import on_host, take
 from ..results.fit import Fit
 from ..results.state import Description, State
+from ..solution.absent import with_absent_levels
 from ..solution.records import Solution, Status
 
 
@@ -20,10 +21,15 @@ class RankWarning(UserWarning):
     """The data does not determine every parameter."""
 
 
-def finish(description: Description, state: State, needs_no_warning: bool = False) -> Fit:
-    """`needs_no_warning` spares a device the wait for a look at the status."""
+def finish(
+    description: Description, state: State, needs_no_warning: bool = False, needs_rows: bool = False
+) -> Fit:
+    """`needs_no_warning` spares a device the wait for a look at the status. `needs_rows` is for
+    groups and windows that have the default `min_rows`."""
     if backend_of(state.solution.status) is not NUMPY and description.origin.library == "numpy":
         state = on_host(state)
+    if not needs_no_warning:
+        state = without_absent_levels(description, state, needs_rows)
     fit, solution = Fit(description, state), state.solution
     if needs_no_warning:
         return fit
@@ -43,6 +49,17 @@ def finish(description: Description, state: State, needs_no_warning: bool = Fals
     return fit
 
 
+def without_absent_levels(
+    description: Description, state: State, needs_rows: bool = False
+) -> State:
+    if not description.terms.categories or description.penalised:
+        return state
+    solution = state.solution
+    with backend_of(solution.status).context_for(solution, solution.targets.params):
+        solution, absent = with_absent_levels(description.terms, solution, needs_rows)
+    return state._replace(solution=solution, absent=absent)
+
+
 def _too_few_message(fit: Fit, solution: Solution) -> str:
     most = int(to_host(solution.designs.nobs).max())
     return (
@@ -55,7 +72,10 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
     terms = fit.description.terms
     deficient = to_host(solution.status) == Status.RANK_DEFICIENT
     names = ("intercept",) * terms.first + fit.names
-    dependent = np.flatnonzero(any_design(to_host(solution.designs.dependent)))
+    is_dependent = to_host(solution.designs.dependent)
+    if terms.categories:  # then other designs have dependent terms too, for the levels they lack
+        is_dependent = is_dependent[deficient.any(axis=1)]
+    dependent = np.flatnonzero(any_design(is_dependent))
     example = take(solution.designs, np.array([deficient.argmax() // deficient.shape[1]]))
     factor, causes, constant = to_host(example.factor)[0], [], False
     for term in dependent[: 5 * factor.any()]:
@@ -80,7 +100,7 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
             "",
         )
         fix = "Use more rows or fewer terms, or pass ridge=."
-        if fit.shape == (terms.features,):
+        if fit.shape == (len(fit.description.columns),):
             fix += " For one fit along each row of X and y, pass X[..., None]."
     elif constant:
         fix = "If X has a constant column of its own, pass intercept=False; else drop the column."

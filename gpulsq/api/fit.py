@@ -18,6 +18,9 @@ def fit(
     degree: int = 1,
     interactions: bool = False,
     intercept: bool = True,
+    harmonics: int = 0,
+    period: Any = None,
+    time_unit: str = "s",
     weights: Any = None,
     sigma: Any = None,
     ridge: Any = 0.0,
@@ -33,10 +36,14 @@ def fit(
 
     Args:
         X: `(n,)`, `(n, M)` or `(*batch, n, M)`; an array, a frame, or a Dask collection.
+            A categorical column gives an indicator for each of its levels but the first.
         y: `(*batch, n, *targets)`. All the targets share one design, which is factored once.
         degree: Each feature enters with its powers up to this one.
         interactions: Also the cross terms up to `degree`.
         intercept: Whether to fit a constant.
+        harmonics: For a single feature, so many pairs of a sine and a cosine after its powers.
+        period: That of the first pair: a number or, for times, a duration; by default a year.
+        time_unit: What times and durations count in: `"s"`, `"min"`, `"h"`, `"D"` or `"year"`.
         weights: Relative weights of the squared residuals. A row of weight 0 is deleted.
         sigma: Known standard deviations of `y`, in place of `weights`.
         ridge: A penalty on `coef`, never on the intercept.
@@ -55,6 +62,9 @@ def fit(
         degree=degree,
         interactions=interactions,
         intercept=intercept,
+        harmonics=harmonics,
+        period=period,
+        time_unit=time_unit,
         ridge=ridge,
         missing=missing,
         min_rows=min_rows,

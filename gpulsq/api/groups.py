@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..covariance.kinds import estimator_for
+from ..inputs.encoding import encoded
 from ..inputs.faults import targets_differ
 from ..inputs.labels import Grouping, grouping_of, null_rule
 from ..inputs.options import Options
@@ -41,7 +42,7 @@ def fit_groups(
         outcome = solve_rows(task, job.engine, source, job.refuse_invalid)
         description = job.description(batch=(segments.count,), groups=labels)
         state = job.state(outcome, source, estimator)._replace(slots=slots)
-        return finish(description, state, outcome.needs_no_warning)
+        return finish(description, state, outcome.needs_no_warning, task.discounts_zero_terms)
 
 
 def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options: Options) -> Inputs:
@@ -54,7 +55,7 @@ def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options:
         raise TypeError(
             f"{caller} cannot be traced by JAX. Stack the problems into a batch for fit."
         )
-    return inputs
+    return encoded(options, inputs)
 
 
 def grouping_for(job: Job, groups: Any) -> Grouping:

@@ -10,6 +10,7 @@ from ..covariance.second_pass import SecondPass
 from ..inputs.axes import problem_axes
 from ..inputs.convert import rounding_of
 from ..inputs.faults import refuse_invalid
+from ..inputs.noise_floor import PhaseNoise
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import KERNEL_VALUES, Engine, choose_engine
@@ -30,12 +31,18 @@ def task_of(
 ) -> Task:
     """`is_batch` is False for groups and windows. `min_rows` replaces the usual default."""
     data, (batch, _, targets) = inputs.data, inputs.data.y.shape
-    terms = terms_for(options, data.features)
+    terms = terms_for(options, data.features, inputs.encoding)
     parameters, last_digits_rows = terms.size - terms.first, 0.0
     if options.method == "extended":
         last_digits_rows = math.inf
     elif options.method == "auto" and is_batch and batch == targets == 1:
         last_digits_rows = LAST_DIGITS_ROWS * (parameters <= LAST_DIGITS_PARAMETERS)
+    if not is_batch:  # see solution/absent.py
+        parameters -= sum(category.first for category in terms.categories)
+    has_phase_noise = options.harmonics and options.penalty is None
+    is_sure_to_have_errors = options.cov != "classical" or (
+        data.is_sigma and options.penalty is None
+    )
     return Task(
         terms=terms,
         rounding=rounding_of(data.x),
@@ -48,7 +55,8 @@ def task_of(
         method=options.method,
         sum_length=longest_sum(terms.size),
         last_digits_rows=last_digits_rows,
-        needs_factor=options.cov != "classical" or (data.is_sigma and options.penalty is None),
+        noise_floor=PhaseNoise.of(data.x) if has_phase_noise else None,
+        needs_factor=is_sure_to_have_errors or (bool(terms.categories) and options.penalty is None),
     )
 
 
@@ -87,6 +95,7 @@ class Job:
             weighting=None if data.weights is None else "sigma" if data.is_sigma else "weights",
             penalised=self.task.ridge is not None,
             kinds=inputs.kinds,
+            encoding=inputs.encoding,
             axes=problem_axes(inputs.axes, len(inputs.batch)) if inputs.axes else (),
             origin=inputs.origin,
         )

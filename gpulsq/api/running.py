@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ..inputs.data import Data
+from ..inputs.encoding import encoded, encoded_as
 from ..inputs.faults import targets_differ
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
@@ -35,7 +36,7 @@ class RunningSums:
     def __init__(self, options: Options, inputs: Inputs, engine: Engine) -> None:
         from ..kernels.cpu.repeated import RepeatedSums
 
-        self._task, self._engine = task_of(options, inputs), engine
+        self._task, self._engine, self._encoding = task_of(options, inputs), engine, inputs.encoding
         self._description = Job(options, inputs, self._task, engine).description()
         source = Batch(engine.load(inputs.data), separate=targets_differ(inputs.data))
         chunk_task = task_for_chunks(self._task, source.data)
@@ -58,6 +59,9 @@ class RunningSums:
     @classmethod
     def of(cls, options: Options, inputs: Inputs, earlier_rows: int) -> Self | None:
         """For chunks like `inputs`, if the CPU kernels are to sum them."""
+        if options.harmonics or any(kind.levels is not None for kind in inputs.kinds.features):
+            return None  # each chunk then has more to tell than its sums
+        inputs = encoded(options, inputs)
         data, terms = inputs.data, task_of(options, inputs).terms
         rows = earlier_rows + data.y.shape[1]
         values = rows * data.y.shape[0] * (terms.size + data.y.shape[2])
@@ -67,8 +71,9 @@ class RunningSums:
         is_able = engine.kernels is not None and engine.backend is NUMPY
         return cls(options, inputs, engine) if is_able and cls._can_read(data) else None
 
-    def add(self, data: Data) -> bool:
+    def add(self, inputs: Inputs) -> bool:
         """Whether it took the rows. It takes none that are invalid, or would cost digits."""
+        data = inputs.data if self._encoding is None else encoded_as(self._encoding, inputs).data
         if not self._can_read(data) or (not self._is_separate and targets_differ(data)):
             return False
         data = data if data.is_on(NUMPY) else self._engine.load(data)

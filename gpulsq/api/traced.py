@@ -12,7 +12,9 @@ from ..covariance.protocol import Estimator
 from ..covariance.second_pass import SecondPass
 from ..inputs.convert import numbers_of, side_by_side
 from ..inputs.data import Data
+from ..inputs.encoding import encoded
 from ..inputs.faults import refuse_invalid
+from ..inputs.noise_floor import PhaseNoise
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import Engine
@@ -29,7 +31,7 @@ from ..solve.derivatives import differentiable
 from ..solve.traced import solve_traced
 from ..sources.batch import Batch
 from ..summary.rows import rows_of
-from .finish import finish
+from .finish import finish, without_absent_levels
 from .job import Job, task_of
 
 jax.tree_util.register_pytree_node(
@@ -46,14 +48,16 @@ def fit_traced(options: Options, inputs: Inputs) -> Fit:
     if options.engine == "kernel" or options.backend not in (None, "jax"):
         asked = "engine='kernel'" if options.engine == "kernel" else f"backend={options.backend!r}"
         raise BackendError(f"{asked} cannot run on traced JAX arrays. Leave it out.")
+    inputs = encoded(options, inputs)
     data, task, estimator = inputs.data, task_of(options, inputs), estimator_for(options, inputs)
     options.require_rows(data.y.shape[1])
     origin = Origin("jax", None, narrow=JAX.real == jnp.float32)
     description = Job(options, inputs, task, Engine("jax", JAX)).description(origin=origin)
-    sample = next((part for part in data.parts if isinstance(part, jax.Array)), task.ridge)
-    traced = any_traced((data.parts, task.ridge))
+    given = (inputs.as_given or data).parts
+    sample = next((part for part in given if isinstance(part, jax.Array)), task.ridge)
+    traced = any_traced((given, task.ridge))
     with (
-        JAX.context_for((data.parts, task.ridge), sample),
+        JAX.context_for((given, task.ridge), sample),
         nullcontext() if traced else JAX.context(),
     ):
         numbers = (
@@ -62,9 +66,10 @@ def fit_traced(options: Options, inputs: Inputs) -> Fit:
             None if data.weights is None else rounded(numbers_of(data.weights, JAX)),
         )
         static = _Static(task, data.is_sigma, data.drop, estimator)
-        state = JAX.partitioned(partial(_solve, static), numbers, task.ridge)
+        noise = task.noise_floor.by_set if isinstance(task.noise_floor, PhaseNoise) else None
+        state = JAX.partitioned(partial(_solve, static), numbers, task.ridge, noise)
         if any_traced(state):
-            return Fit(description, state)
+            return Fit(description, without_absent_levels(description, state))
         if (state.solution.status == Status.NOT_FINITE).any():
             refuse_invalid(inputs, options.missing)
         return finish(description, state)
@@ -74,7 +79,11 @@ class _Static:
     """The static arguments of `_solve`, comparable so that it is compiled only once for each."""
 
     def __init__(self, task: Task, is_sigma: bool, drop: bool, estimator: Estimator | None) -> None:
-        self.task, self.is_sigma, self.drop = task._replace(ridge=None), is_sigma, drop
+        self.task, self.is_sigma, self.drop = (
+            task._replace(ridge=None, noise_floor=None),
+            is_sigma,
+            drop,
+        )
         self.estimator = estimator
         rules = (
             task.min_rows,
@@ -93,7 +102,7 @@ class _Static:
 
 
 @partial(jax.jit, static_argnums=0)
-def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any) -> State:
+def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any, phase_noise: Any) -> State:
     x, y, weights = numbers
     whole = Data(jax.lax.stop_gradient((x,)), y, weights, static.is_sigma, static.drop)
     if y.shape[2] > 1 and (static.drop or (weights is not None and weights.shape[2] > 1)):
@@ -109,6 +118,8 @@ def _solve(static: _Static, numbers: tuple[Any, ...], ridge: Any) -> State:
         jax.lax.stop_gradient((x, y, weights, ridge))
     )
     fixed_task, task = (static.task._replace(ridge=own) for own in (fixed_ridge, ridge))
+    if phase_noise is not None:
+        fixed_task = fixed_task._replace(noise_floor=PhaseNoise(jax.lax.stop_gradient(phase_noise)))
     solution, method, _ = solve_traced(
         fixed_task.with_noise_floor(whole), rows_of(data_of(*fixed), JAX)
     )

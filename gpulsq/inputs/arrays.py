@@ -36,6 +36,8 @@ def values_of(value: Any, argument: str) -> Values:
         raise TypeError(f"{argument} takes values, not text or a name: pass frame[{value!r}].")
     if isinstance(value, dict):
         raise TypeError(f"{argument} is a dict. Make a data frame of it.")
+    if str(getattr(value, "dtype", "")) == "category":  # its levels may look like numbers
+        raise TypeError(f"{argument} is categorical, which only a column of a frame X can be.")
     array, unit = _without_container(value, argument)
     dtype = dtype_of(array)
     if dtype.kind == "O":

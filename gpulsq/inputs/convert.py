@@ -1,8 +1,9 @@
 """Arrays of any real or time dtype as floats, with no digit lost."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -27,6 +28,41 @@ class Deferred:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Features that are worked out from `values` only as they are read; see derived.py."""
+
+    values: Any
+    dtype: ClassVar[np.dtype]
+    is_read_in_place: ClassVar[bool]  # whether the CPU kernels can work them out
+
+    @property
+    def columns(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.values.shape[:2], self.columns)
+
+    def numbers(self, backend: Backend) -> Number:
+        raise NotImplementedError
+
+    def of(self, values: Any) -> Self:
+        return replace(self, values=values)
+
+    def __getitem__(self, index: Any) -> Any:
+        sets, rows, columns = index
+        block = self.of(self.values[sets, rows, :])
+        if columns == slice(None):
+            return block
+        return block.numbers(backend_of(block.values))[..., columns]
+
+
+def stored(part: Any) -> Any:
+    """The array that lies behind a part of the data."""
+    return part.values if isinstance(part, Derived) else part
 
 
 def dtype_of(part: Any) -> np.dtype:
@@ -60,6 +96,8 @@ def _roundoff(dtype: np.dtype) -> float:
 def is_native(part: Any) -> bool:
     if isinstance(part, Deferred | np.ma.MaskedArray):
         return False
+    if isinstance(part, Derived):
+        return part.is_read_in_place and is_native(part.values)
     return not isinstance(part, np.ndarray) or (part.dtype in NATIVE_DTYPES and part.flags.aligned)
 
 
@@ -69,6 +107,9 @@ def native(part: Any) -> Array:
         return part
     if isinstance(part, Deferred):
         return native(part[:, :, :])
+    if isinstance(part, Derived):
+        part = part.of(native(part.values))
+        return part if part.is_read_in_place else rounded(part.numbers(backend_of(part.values)))
     kind, values = part.dtype.kind, np.asarray(part)
     if kind in "mM":
         unit = np.datetime_data(part.dtype)[0]
@@ -92,6 +133,8 @@ def numbers_of(block: Any, backend: Backend) -> Number:
         return put_all(backend, block)
     if backend is NUMPY and type(block) is np.ndarray and block.dtype == np.float64:
         return block
+    if isinstance(block, Derived):
+        return block.numbers(backend)
     xp = backend.xp
     if backend_of(block) is NUMPY:
         return _put_exactly(_host_numbers(block), backend)

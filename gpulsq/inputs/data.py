@@ -7,7 +7,7 @@ import numpy as np
 from ..libraries import NUMPY, Array, Backend, put, to_host
 from ..numerics.double_double import Number, backend_for
 from ..numerics.trees import put_all, tree_map
-from .convert import Deferred, dtype_of, is_native, native, numbers_of
+from .convert import Deferred, Derived, dtype_of, is_native, native, numbers_of, stored
 
 EVERYTHING = slice(None)
 
@@ -37,7 +37,7 @@ class Data(NamedTuple):
 
     @property
     def is_masked(self) -> bool:
-        return any(hasattr(part, "mask") for part in self.parts)
+        return any(hasattr(stored(part), "mask") for part in self.parts)
 
     @property
     def is_weighted(self) -> bool:
@@ -57,7 +57,7 @@ class Data(NamedTuple):
         """Whether `backend` can address all of it as it lies."""
         for part in self.parts:
             is_plain = backend is NUMPY and type(part) is np.ndarray
-            if not (is_native(part) and (is_plain or backend_for(part) is backend)):
+            if not (is_native(part) and (is_plain or backend_for(stored(part)) is backend)):
                 return False
         return True
 
@@ -68,6 +68,8 @@ class Data(NamedTuple):
             part = native(part)
             if backend is not NUMPY and dtype_of(part).kind in "mM":
                 return numbers_of(part, backend)
+            if isinstance(part, Derived):
+                return part.of(put_all(backend, part.values))
             return put_all(backend, part)
 
         weights = None if self.weights is None else move(self.weights)
@@ -78,6 +80,8 @@ def gather_rows(
     part: Any, batch: np.ndarray, rows: Array, columns: np.ndarray | None = None
 ) -> Any:
     """The (designs, rows) positions `rows` of these `batch` entries of one part of the data."""
+    if isinstance(part, Derived):
+        return part.of(gather_rows(part.values, batch, rows))
     if isinstance(part, Deferred):
         return part[batch, to_host(rows)]
     backend = backend_for(part)

@@ -34,7 +34,7 @@ def all_valid(data: Data) -> bool:
 
 def refuse_invalid(inputs: Inputs, missing: str) -> None:
     """Raise for the first value that no fit can take, if there is one."""
-    data, features = inputs.data, inputs.features
+    data, features = inputs.as_given or inputs.data, inputs.features
     rows = data.y.shape[1]
     arguments = [
         ("X", data.x, features.shape),

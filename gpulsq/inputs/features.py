@@ -9,7 +9,7 @@ from ..libraries import Array, backend_of, viewed
 from ..libraries.origin import Origin, origin_of
 from .arrays import values_of
 from .axes import Axis, axes_of
-from .frames import frame_of, kind_of_part, part_of
+from .frames import frame_of, kind_of_part, part_of, with_levels
 from .kinds import Kind, joined_kinds, label_of
 from .shapes import Shape, split_x
 
@@ -47,6 +47,12 @@ class Features(NamedTuple):
         elif split_x(self.shape)[2] != count:
             hint = " For one row, pass X[None, :] or frame.iloc[[row]]." * (self.shape == (count,))
             raise ValueError(f"X has shape {self.shape}, but {holder} has {count} features.{hint}")
+        if features.known_kinds is None and any(kind.levels is not None for kind in kinds):
+            parts = tuple(
+                part if kind.levels is None else with_levels(part, kind.levels, holder)
+                for part, kind in zip(features.parts, kinds, strict=True)
+            )
+            features = features._replace(parts=parts)
         if features.kinds != kinds and split_x(self.shape)[1]:
             joined_kinds(kinds, features.kinds, "X", holder, names)
         return features

@@ -7,6 +7,7 @@ import numpy as np
 from ..libraries import backend_of, imported
 from ..libraries.lazy import cached_property
 from .arrays import values_of
+from .categories import CategoryColumn, is_categorical
 from .convert import Deferred
 from .kinds import NUMBER, Kind, Values, kind_of_dtype
 from .objects import ENCODING_HINT, with_gaps
@@ -75,12 +76,26 @@ def part_of(series: Any, label: str) -> Any:
             native.n_chunks() if hasattr(native, "n_chunks") else getattr(native, "num_chunks", 0)
         )
         plain = chunks == 1 and not series.null_count() and str(series.dtype) in BUFFER_DTYPES
-    return np.asarray(native)[None, :, None] if plain else Column(series, label)
+    if plain:
+        return np.asarray(native)[None, :, None]
+    return CategoryColumn(series, label) if is_categorical(series) else Column(series, label)
+
+
+def with_levels(part: Any, levels: tuple[str, ...], holder: str) -> Any:
+    """What `part_of` returned as codes of these levels, if it holds categories or text."""
+    if isinstance(part, Column):
+        is_text = str(part.series.dtype) == "String"
+        is_text = is_text or (_is_object(part.series) and not part.series.is_null().all())
+        if not is_text:
+            return part
+    elif not isinstance(part, CategoryColumn):
+        return part
+    return CategoryColumn(part.series, part.label, levels, holder)
 
 
 def kind_of_part(part: Any) -> Kind:
     """Of what `part_of` returned."""
-    return part.kind if isinstance(part, Column) else kind_of_dtype(part.dtype)
+    return part.kind if isinstance(part, Column | CategoryColumn) else kind_of_dtype(part.dtype)
 
 
 def frame_of(value: Any, argument: str) -> Frame | None:
@@ -126,8 +141,10 @@ def series_values(series: Any, label: str) -> Values:
         return values_of(native.array.quantity, label)
     if dtype.is_nested():
         raise TypeError(f"{label} holds several values in each row. Give each its own column.")
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        raise TypeError(f"{label} is text or categorical. {ENCODING_HINT}")
+    if is_categorical(series):
+        raise TypeError(f"{label} is categorical, which only a column of X can be.")
+    if dtype == nw.String:
+        raise TypeError(f"{label} holds text. {ENCODING_HINT}")
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         series = series.cast(nw.Float64)
     elif dtype == nw.Date:

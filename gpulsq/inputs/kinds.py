@@ -14,16 +14,20 @@ CONVERSIONS = {
     "number": "numbers, counted as before",
     "time": "pandas.to_datetime",
     "duration": "pandas.to_timedelta",
+    "category": "a categorical column with those levels",
 }
 STEPS = {"deg_C": "K", "°C": "K", "Δ°C": "K", "°F": "Δ°F"}  # of the scales whose 0 is arbitrary
 
 
 class Kind(NamedTuple):
-    quantity: str  # "number", "time", "duration", or "null" for a column with no value to tell by
+    quantity: str  # "number", "time", "duration", "category", or "null" with no value to tell by
     unit: str | None = None  # of a number; None for a bare one
     calendar: str | None = None  # of a time; None for the real one
+    levels: tuple[str, ...] | None = None  # of a category, in the order of their codes
 
     def __str__(self) -> str:
+        if self.levels is not None:
+            return f"the categories {list(self.levels[:5])}" + " and more" * (len(self.levels) > 5)
         if self.unit is not None:
             return f"numbers in {self.unit!r}"
         if self.calendar is not None:
@@ -53,6 +57,13 @@ class Kinds(NamedTuple):
     features: tuple[Kind, ...]  # of each
     targets: tuple[Kind, ...]  # of each column of a frame, or one for all of an array
     weights: tuple[Kind, ...] = (NULL,)  # likewise; also for sigma
+
+    def of_targets(self, positions: Sequence[int]) -> "Kinds":
+        """For only some of the columns of y."""
+        by_target = (
+            own if len(own) == 1 else tuple(own[at] for at in positions) for own in self[1:]
+        )
+        return Kinds(self.features, *by_target)
 
     def joined(self, new: "Kinds", names: Sequence[str] | None, holder: str) -> "Kinds":
         """With what `new` rows add, if they agree with those of `holder`."""

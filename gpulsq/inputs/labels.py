@@ -48,6 +48,14 @@ class Labels:
     def __reduce__(self) -> tuple[Any, ...]:
         return Labels, ([key._replace(codes=to_host(key.codes)) for key in self._keys], self.names)
 
+    def take(self, positions: np.ndarray) -> "Labels":
+        keys = [key._replace(codes=to_host(key.codes)[positions]) for key in self._keys]
+        return Labels(keys, self.names)
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return {label: position for position, label in enumerate(_hashable(self.values))}
+
     @cached_property
     def values(self) -> np.ndarray:
         """Records, for several keys."""
@@ -133,8 +141,8 @@ def null_rule(argument: str, missing: str | None) -> Callable[[np.ndarray], None
     return on_null
 
 
-def positions_of(wanted: Labels, known: Labels) -> np.ndarray:
-    """Where each of the `wanted` labels stands among the `known`."""
+def positions_of(wanted: Labels, known: Labels, allows_unseen: bool = False) -> np.ndarray:
+    """Where each of the `wanted` labels stands among the `known`, or else -1."""
     names = known.names
     if len(wanted.names) != len(names):
         raise ValueError(
@@ -143,11 +151,10 @@ def positions_of(wanted: Labels, known: Labels) -> np.ndarray:
     labels = wanted.values
     if len(names) > 1 and set(wanted.names) == set(names):
         labels = labels[list(names)]  # type: ignore[index]
-    index = {label: position for position, label in enumerate(_hashable(known.values))}
-    found = np.array([index.get(label, -1) for label in _hashable(labels)])
-    if (unseen := np.flatnonzero(found < 0)).size:
+    found = np.array([known.places.get(label, -1) for label in _hashable(labels)])
+    if not allows_unseen and (absent := np.flatnonzero(found < 0)).size:
         raise ValueError(
-            f"groups has {unseen.size} label(s) the fit has not seen, such as {labels[unseen[0]]}."
+            f"groups has {absent.size} label(s) the fit has not seen, such as {labels[absent[0]]}."
         )
     return found
 

@@ -12,21 +12,23 @@ import numpy as np
 from ..libraries import NUMPY, Array, any_traced, backend_of, download, load
 from ..libraries.lazy import cached_property
 from ..numerics.double_double import rounded
-from .convert import side_by_side
+from .convert import numbers_of, rounding_of, side_by_side
 from .data import gather_rows
+from .derived import Waves
 
 NOISE_SHARE = 1e-10  # of a column's spread over all the rows
 SAMPLE_ROWS, BATCH_SAMPLE_ROWS, SAMPLE_DESIGNS = 512, 128, 32
 BATCH_MARGIN = 100  # for the designs that are larger than all those sampled
 CALENDAR_FACTORS = 2 * 3 * 5 * 7 * 13 * 73  # of 12, 24, 52, 360, 365 and their kin
 FEWEST_VALUES = 5  # among fewer distinct ones, fill values could be the majority
+PHASE_MARGIN = 4  # roundings: x may have been computed, and the sample may miss its largest
 LARGEST_SWING = 1e15  # beyond this, a pair of opposite values is taken for fill values
 
 
 class NoiseFloor:
     """Of each feature. It is worked out only if it is needed."""
 
-    def __init__(self, parts: tuple[Any, ...], rows: int, sets: np.ndarray | None = None) -> None:
+    def __init__(self, parts: tuple[Any, ...], rows: float, sets: np.ndarray | None = None) -> None:
         self.rows = rows  # a design with fewer has lost some
         self._parts, self._sets, self.batch = parts, sets, parts[0].shape[0]
 
@@ -55,6 +57,37 @@ class NoiseFloor:
         if self._sets is not None:
             return floors
         return floors.max(axis=0) * (BATCH_MARGIN if self.batch > SAMPLE_DESIGNS else 1)
+
+
+class PhaseNoise(NoiseFloor):
+    """What the rounding of x does to its harmonics. It holds however many rows a design has."""
+
+    def __init__(self, by_set: Array, sets: np.ndarray | None = None) -> None:
+        self.by_set, self._sets = by_set, sets
+        self.rows, self.batch, self.sample = math.inf, by_set.shape[0], []
+
+    @classmethod
+    def of(cls, parts: tuple[Any, ...]) -> "PhaseNoise":
+        waves = next(part for part in parts if isinstance(part, Waves))
+        x = waves.values[:, sample_of_rows(waves.values), :]
+        backend = load("jax") if any_traced(x) else NUMPY
+        xp, share = backend.xp, PHASE_MARGIN * float(rounding_of((x,))[0]) / float(waves.period)
+        turns = xp.abs(rounded(numbers_of(x, backend))) * share
+        # A gap has no phase, and nor has a fill value that is too large for one.
+        turns = xp.max(xp.where(turns < 0.1, turns, 0.0), axis=1)
+        turns = turns + PHASE_MARGIN * xp.finfo(backend.real).eps
+        multiples = [
+            np.arange(2, part.columns + 2) // 2 if part is waves else np.zeros(part.shape[2])
+            for part in parts
+        ]
+        return cls(turns * (2 * math.pi * np.concatenate(multiples)))
+
+    def for_sets(self, sets: np.ndarray) -> "PhaseNoise":
+        return self if self.batch == 1 else PhaseNoise(self.by_set, sets)
+
+    @cached_property
+    def values(self) -> Array:
+        return self.by_set.max(axis=0) if self._sets is None else self.by_set[self._sets]
 
 
 def sample_of_rows(part: Any) -> slice:

@@ -13,8 +13,8 @@ from .kinds import DURATION, NULL, NUMBER, TIME, Kind, Values
 
 REAL_CALENDARS = ("standard", "proleptic_gregorian")
 ENCODING_HINT = (
-    "Parse numbers and dates first. Encode categories, for example with pandas.get_dummies(..., "
-    "drop_first=True) or a formulaic model matrix, or pass them as the labels of fit_groups."
+    'Parse numbers and dates first. For categories in X, use .astype("category") in pandas, '
+    ".cast(polars.Categorical) or .dictionary_encode() in Arrow."
 )
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..libraries import BACKEND_NAMES, any_traced, to_host
 from .arrays import plain_array
+from .lengths import TIME_UNITS, length_of
 
-MAX_DEGREE = 32
-
+MAX_DEGREE, MAX_HARMONICS = 32, 2048
 
 LABELS = "Cluster.labels"  # the name of that argument in messages
 
@@ -44,6 +44,7 @@ CHOICES = {
     "missing": ("raise", "drop"),
     "method": ("auto", *METHODS),
     "engine": ("auto", "kernel", "array"),
+    "time_unit": TIME_UNITS,
     "backend": (None, *BACKEND_NAMES),
 }
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
@@ -54,6 +55,9 @@ class Options:
     degree: int = 1
     interactions: bool = False
     intercept: bool = True
+    harmonics: int = 0
+    period: Any = None  # once checked, a `Length`
+    time_unit: str = "s"
     ridge: Any = 0.0
     missing: str = "raise"
     min_rows: int | None = None
@@ -72,6 +76,13 @@ class Options:
 
     def __post_init__(self) -> None:
         require_integer("degree", self.degree, least=0, most=MAX_DEGREE)
+        require_integer("harmonics", self.harmonics, least=0, most=MAX_HARMONICS)
+        if self.period is not None:
+            if not self.harmonics:
+                raise ValueError(
+                    "period has no effect without harmonics. Pass harmonics=1 or more."
+                )
+            object.__setattr__(self, "period", length_of(self.period, "period"))
         if self.min_rows is not None:
             require_integer("min_rows", self.min_rows, least=1)
         for name in ("interactions", "intercept", "progress"):

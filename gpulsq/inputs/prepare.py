@@ -29,6 +29,8 @@ class Inputs(NamedTuple):
     kinds: Kinds
     axes: dict[str, Placed]  # of the arguments that have labels
     card: int | None  # the GPU that holds the data, if any does
+    encoding: Any = None  # the `Encoding` that has made the features in `data`, if any has
+    as_given: Data | None = None  # `data` before that
 
     @property
     def row_labels(self) -> dict[str, Placed]:

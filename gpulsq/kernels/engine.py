@@ -1,6 +1,7 @@
 """Where a call runs, and whether kernels or array operations do the work."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from ..inputs.data import Data
 from ..inputs.options import Options
 from ..libraries import NUMPY, Backend, BackendError, imported, load
 from ..libraries.origin import Origin
+from ..terms.levels import coded_model, has_many_levels
 from ..terms.protocol import Terms
 from .protocol import Kernels
 
@@ -22,6 +24,7 @@ class Engine(NamedTuple):
     kernels: Kernels | None = None
     interprets: bool = False  # whether a few small problems may be solved in plain Python
     report_progress: Callable[[int], object] | None = None  # told how much of y has been read
+    for_codes: "Engine | None" = None  # if only a model's many levels keep it from the kernels
 
     @property
     def name(self) -> str:
@@ -38,8 +41,19 @@ class Engine(NamedTuple):
         """Whether it can read all of `data` as it lies."""
         return self.kernels.holds(data) if self.kernels else data.is_on(self.backend)
 
+    def compiled(self, loop: Callable[..., Any]) -> Callable[..., Any]:
+        """A loop over NumPy arrays; compiled, if this engine compiles anything."""
+        return loop if self.kernels is None else _compiled(loop)
+
     def load(self, data: Data) -> Data:
         return self.kernels.load(data) if self.kernels else data.moved(self.backend)
+
+
+@cache
+def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    from .cpu.numba_api import kernel
+
+    return kernel(loop)
 
 
 def choose_engine(
@@ -60,6 +74,9 @@ def choose_engine(
     )
     if isinstance(found, Engine):
         return found
+    if options.engine == "auto" and has_many_levels(terms) and backend is NUMPY:
+        for_codes = _with_kernels(array, coded_model(terms).terms)
+        return array._replace(for_codes=for_codes) if isinstance(for_codes, Engine) else array
     if options.engine == "kernel":
         raise BackendError(f"engine='kernel' cannot run: {found}. Pass engine='auto' or 'array'.")
     return array

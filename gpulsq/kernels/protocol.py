@@ -8,6 +8,7 @@ import numpy as np
 
 from ..inputs.data import Data
 from ..inputs.layout import Layout
+from ..inputs.segments import Segments
 from ..libraries import Array
 from ..numerics.double_double import Number
 from ..numerics.packed import row_start
@@ -25,13 +26,23 @@ MAX_SAMPLE_ROWS = 32
 
 @dataclass(frozen=True)
 class WindowRuns:
-    """The windows that end in some runs of rows; see sources/window_sums.py."""
+    """The windows that end in some runs of rows; see sources/window_bounds.py."""
 
     layout: Layout  # of the runs
-    window: int
-    head: np.ndarray  # by run: the rows of the run one window back; 0 in a group's first span
+    heads: Segments  # by run
+    bounds: Any  # the `Bounds` of the windows
+    fading: Any  # the `Fading` of their rows, or None
     scaling: Scaling  # by design of `layout`
-    carry: Number | None  # by design: the packed sums of the whole runs inside its windows
+    carry: Number | None  # by design: the packed sums between its head and its run
+
+    def outputs(self, chosen: np.ndarray | None) -> tuple[np.ndarray | None, int]:
+        """Unless all are chosen, where each window's answer goes, or -1; and their number."""
+        count = self.layout.data.y.shape[1] * self.layout.designs_per_set
+        if chosen is None:
+            return None, count
+        outputs = np.full(count, -1)
+        outputs[chosen] = np.arange(len(chosen))
+        return outputs, len(chosen)
 
 
 class Kernels(Protocol):

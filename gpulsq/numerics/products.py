@@ -1,8 +1,10 @@
 """Inner products over many rows, through the library's matrix product."""
 
+import numpy as np
+
 from ..libraries import Array, backend_of
 from .arithmetic import pairwise_sum
-from .double_double import DoubleDouble, Number
+from .double_double import DoubleDouble, Number, as_double_double
 from .powers_of_two import exactly_times, exponent_of, power_of_two
 from .trees import concat, reshape, tree_map
 
@@ -52,6 +54,23 @@ def column_sums(values: Number) -> Number:
         return pairwise_sum(values, -2)
     ones = backend_of(values).xp.ones((*values.shape[:-1], 1), dtype=values.dtype)
     return inner_products(ones, values)[..., 0, :]
+
+
+def sums_by_key(values: DoubleDouble, keys: np.ndarray, count: int) -> DoubleDouble:
+    """Of NumPy's (designs, rows, columns), as (designs, count, columns). The (designs, rows) `keys`
+    number the sums of all the designs. Like `_exact_product`, it adds slices of few bits."""
+    from scipy.sparse import csc_array
+
+    designs, rows, columns = values.shape
+    entries = np.ones(keys.size), keys.ravel(), np.arange(keys.size + 1)
+    members = csc_array(entries, shape=(designs * count, keys.size))
+    largest = np.abs(values.high.mT).max(axis=2)[:, None, :]
+    rest, coarse, slices = values.high, power_of_two(exponent_of(largest)) * 12.0 * rows, []
+    for _ in range(2):
+        slices.append((rest + coarse) - coarse)
+        rest, coarse = rest - slices[-1], coarse * (rows * 2.0**-51)
+    sums = [members @ part.reshape(-1, columns) for part in (*slices, rest + values.low)]
+    return reshape(as_double_double(sums[0]) + sums[1] + sums[2], (designs, count, columns))
 
 
 def _plain_product(left: Array, right: Array) -> Array:

@@ -116,7 +116,8 @@ def fold(merge: Callable[[Tree, Tree], Tree], items: Iterable[Tree]) -> Tree:
 
 def added(first: Tree, second: Tree) -> Tree:
     if isinstance(first, tuple):
-        return type(first)(*map(added, first, second))  # type: ignore[call-overload]
+        sums = map(added, first, second)  # type: ignore[call-overload]
+        return tuple(sums) if type(first) is tuple else type(first)(*sums)  # type: ignore[return-value]
     return None if first is None else first + second  # type: ignore[operator, return-value]
 
 

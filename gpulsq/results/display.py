@@ -75,11 +75,13 @@ def _single(one: Statistics) -> Iterator[Block]:
     ]
     yield Table(["term", *(layouts[name][0] for name in columns)], rows)
     yield from _terms_left_out(len(terms))
-    counts = {name: f"{getattr(one, name):,}" for name in ("nobs", "dof", "rank")}
+    counts = {name: _number(getattr(one, name)) for name in ("nobs", "dof", "rank")}
     quality = {"r2": _share(one.r2), "rss": f"{one.rss:.6g}"}
     if not one.description.penalised:  # these count every parameter as free, which ridge's are not
         quality |= {"r2_adj": _share(one.r2_adj), "sigma": f"{one.sigma:.4g}"}
         quality |= {"aic": f"{one.aic:.6g}", "bic": f"{one.bic:.6g}"}
+        if one.description.weighting == "sigma":
+            quality["chi2_pvalue"] = f"{one.chi2_pvalue:.3g}"
     facts = {"status": Status(one.status).name} | counts | quality
     yield Table(list(facts), [list(facts.values())])
 
@@ -125,11 +127,14 @@ def _spread(columns: list[tuple[str, np.ndarray]], solved: np.ndarray) -> Iterat
 
 
 def _model(fit: Statistics) -> str:
-    terms, degree = fit.description.terms, f"degree {fit.description.terms.degree}"
+    terms, encoding = fit.description.terms, fit.description.encoding
+    degree = f"degree {(encoding or terms).degree}"
     if fit.description.selects_degree:
         chosen = "degree" if fit.shape else f"degree {on_host(fit.degree)}"
         degree = f"{chosen} chosen from 1 to {terms.degree}"
     traits = {
+        _count(encoding.harmonics if encoding else 0, "harmonic"): encoding and encoding.harmonics,
+        f"time in {encoding and encoding.time_unit}": encoding and encoding.time_unit != "s",
         "no intercept": not terms.intercept,
         "weighted": fit.description.weighting == "weights",
         "known sigma": fit.description.weighting == "sigma",
@@ -137,14 +142,19 @@ def _model(fit: Statistics) -> str:
         f"{fit.description.cov} errors": not fit.description.penalised,
     }
     return ", ".join(
-        [_count(terms.features, "feature"), degree, *terms.traits(), *filter(traits.get, traits)]
+        [
+            _count(len(fit.description.columns), "feature"),
+            degree,
+            *terms.traits(),
+            *filter(traits.get, traits),
+        ]
     )
 
 
 def _fitted_terms(one: Statistics) -> np.ndarray:
     """The positions in `params`, without those that `select_degree` padded."""
     terms = one.description.terms
-    return np.flatnonzero(terms.degrees[terms.first :] <= one.degree)
+    return np.flatnonzero(terms.degrees[terms.first :] <= max(one.degree, 1))
 
 
 def _terms_left_out(terms: int) -> Iterator[str]:

@@ -33,6 +33,13 @@ def f_tail(statistic: Array, constraints: int, dof: Array | None) -> Array:
     return _by_scipy("fdtrc", constraints, dof, statistic)
 
 
+def chi2_tail(statistic: Array, dof: Array) -> Array:
+    """P(chi-squared > statistic)"""
+    if (special := backend_of(statistic).special) is not None:
+        return special.gammaincc(dof / 2, statistic / 2)
+    return _by_scipy("chdtrc", dof, statistic)
+
+
 def t_quantile(tails: float, dof: Array) -> Array:
     """The t that leaves `tails` in both tails together."""
     backend = backend_of(dof)

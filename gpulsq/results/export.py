@@ -15,16 +15,16 @@ FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 def parameter_columns(fit: Statistics) -> dict[str, np.ndarray]:
-    """What is known about each parameter of a single problem."""
+    """What is known about each parameter."""
     columns = {"estimate": fit.params}
     if not fit.description.penalised:
-        lower, upper = as_numpy(fit.conf_int()).T
+        lower, upper = np.moveaxis(as_numpy(fit.conf_int()), -1, 0)
         columns |= {"stderr": fit.stderr, "statistic": fit.tvalues, "pvalue": fit.pvalues}
         columns |= {"lower": lower, "upper": upper}
     return {name: as_numpy(values) for name, values in columns.items()}
 
 
-def to_frame(fit: Statistics, library: str | None) -> Any:
+def to_frame(fit: Statistics, library: str | None, long: bool) -> Any:
     import narwhals as nw
 
     require_values(fit, "to_frame")
@@ -33,16 +33,22 @@ def to_frame(fit: Statistics, library: str | None) -> Any:
         if library is None:
             raise ImportError("to_frame needs pandas, Polars or PyArrow: `pip install pandas`.")
     require_choice("library", library, FRAME_LIBRARIES)
-    if fit.shape:
-        columns = _problem_columns(fit)
-    else:
-        columns = {"term": np.array(fit.names, object)} | parameter_columns(fit)
+    columns = _problem_columns(fit) if fit.shape and not long else _term_columns(fit)
     portable = {name: _portable(values) for name, values in columns.items()}
     frame = nw.from_dict(portable, backend=importlib.import_module(library)).to_native()
-    rows = dict(fit.description.axes).get(0) if fit.description.is_rolling else None
+    rows = dict(fit.description.axes).get(0) if fit.description.timeline else None
     if library == "pandas" and rows is not None:
-        frame.index = rows.index.repeat(math.prod(fit.description.targets))
+        frame.index = rows.index.repeat(len(frame) // len(rows.index))
     return frame
+
+
+def _term_columns(fit: Statistics) -> dict[str, np.ndarray]:
+    count, terms = math.prod(fit.shape), np.array(fit.names, object)
+    own = {"term": np.tile(terms, count)}
+    own |= {name: values.ravel() for name, values in parameter_columns(fit).items()}
+    keys = keys_of(fit.description, fit.shape, np.arange(count)) if fit.shape else []
+    names = _distinct([name for name, _ in keys], set(own))
+    return {name: key.repeat(len(terms)) for name, (_, key) in zip(names, keys, strict=True)} | own
 
 
 def _problem_columns(fit: Statistics) -> dict[str, np.ndarray]:

@@ -82,7 +82,9 @@ def condition(terms: Terms, solved: Solved) -> Array:
     if not designs.factor.shape[-1]:
         return xp.where(solved.answered, xp.inf + designs.nobs, xp.nan)
     regular = xp.all(solved.targets.status == 0, axis=2, keepdims=True)
-    fitted = fitted_terms(terms, solved)[..., None] & regular[..., None, None]
+    fitted = (fitted_terms(terms, solved) & ~designs.dependent)[..., None] & regular[
+        ..., None, None
+    ]
     factor = unpack_factor(terms, designs.factor)
     norms = norm_of(xp.where(fitted, factor, identity).mT)
     lower = backend.linalg.invert_lower(xp.where(fitted, factor, identity) / norms[..., None, :])

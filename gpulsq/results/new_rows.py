@@ -1,43 +1,86 @@
-"""The rows passed to `predict` or `interval`, matched with a fit's features and problems."""
+"""The rows passed to `predict` and its kin, matched with a fit's features and problems."""
 
 import datetime
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.axes import axes_of, placed, require_same_axes
+from ..inputs.axes import Placed, axes_of, placed, require_same_axes
 from ..inputs.convert import is_native, native, numbers_of
-from ..inputs.features import features_of
+from ..inputs.encoding import in_time_unit
+from ..inputs.features import features_of, reshaped
 from ..inputs.kinds import joined_kinds, sigma_kinds, unit_of
 from ..inputs.labels import grouping_of, null_rule, positions_of
 from ..inputs.objects import is_cftime
-from ..inputs.prepare import argument_of
-from ..inputs.shapes import split_x, weight_layout
-from ..kernels.engine import KERNEL_VALUES
+from ..inputs.options import require_integer
+from ..inputs.prepare import argument_of, response_of
+from ..inputs.shapes import RowMismatch, split_x, weight_layout
 from ..libraries import NUMPY, Array, backend_of, viewed
 from ..libraries.origin import common_card, is_tensor
 from ..numerics.double_double import Number, rounded
 from ..numerics.indexing import slices
-from ..numerics.trees import tree_map
-from ..solution.records import Solution
 from ..sources.batch import CHUNK_VALUES
 from ..terms.protocol import Terms
 from . import inference
-from .prediction import (
-    Evaluate,
-    at_rows,
-    fitted_values,
-    for_fitted_values,
-    terms_at,
-    under_one_shift,
-)
+from .influence import each_row
+from .labelled import like
+from .prediction import Evaluate, at_rows, fitted_values, for_fitted_values, terms_at
+from .quick_prediction import by_kernels, under_one_shift
 from .state import Description, Solved
 
-KERNEL_TARGETS = 4  # for more, a matrix product is quicker
 SCALARS = (numbers.Number, str, datetime.date, datetime.timedelta)
+
+
+class OwnProblems(NamedTuple):
+    """In place of group labels: what `own_problems` has found for them."""
+
+    positions: np.ndarray
+
+
+def own_problems(
+    description: Description,
+    groups: Any,
+    lag: int,
+    rows: int,
+    row_labels: dict[str, Placed],
+    card: int | None = None,
+) -> np.ndarray | None:
+    """For each row the group or the window that answers for it, or -1; None if all do for all."""
+    if isinstance(groups, OwnProblems):
+        return groups.positions
+    require_integer("lag", lag, least=0)
+    timeline = description.timeline
+    known = description.groups if timeline is None else timeline.labels
+    if lag and timeline is None:
+        raise ValueError("lag= is only for the result of fit_rolling.")
+    if groups is not None and known is None:
+        raise ValueError("groups= is only for a fit that was made with groups.")
+    if timeline is not None:
+        if rows != description.batch[0]:
+            raise RowMismatch(
+                f"X has {rows:,} rows, but this rolling fit has {description.batch[0]:,}, each "
+                "with its own window. For new rows by the last window use fits[-1].predict(X); "
+                "for every row by every window, X[None]."
+            )
+        require_same_axes({"the fit": dict(description.axes)} | row_labels)
+    positions = None
+    if groups is not None and known is not None:
+        positions = np.zeros(0, int)
+        if rows:
+            groups = [groups] * rows if _is_scalar(groups) else groups
+            wanted = grouping_of(
+                groups, "groups", rows, row_labels, null_rule("groups", "drop"), card
+            )
+            positions = np.append(positions_of(wanted.labels, known), -1)[wanted.codes(rows)]
+    if timeline is None:
+        return positions
+    if positions is not None and ((positions != timeline.codes) & (timeline.codes >= 0)).any():
+        raise ValueError("groups differs from those of the rolling fit. Leave it out.")
+    return timeline.earlier_rows(lag) if lag else np.arange(rows)
 
 
 def _is_scalar(value: Any) -> bool:
@@ -47,6 +90,8 @@ def _is_scalar(value: Any) -> bool:
 
 
 class NewRows:
+    """Its results have the axes (batch, rows, targets)."""
+
     def __init__(
         self,
         description: Description,
@@ -55,121 +100,117 @@ class NewRows:
         batch: tuple[int, ...],
         X: Any,
         groups: Any,
+        lag: int,
     ) -> None:
-        self.description, self.solved, self.batch = description, solved, batch
-        self.slots = slots
-        self.backend = backend_of(solved.designs.nobs)
-        self.is_scalar = _is_scalar(X) and description.terms.features == 1
+        self.description, self.solved, self.batch, self.slots = description, solved, batch, slots
+        self.backend, kinds = backend_of(solved.designs.nobs), description.kinds.features
+        self.is_scalar = _is_scalar(X) and len(kinds) == 1
         if self.is_scalar:
             X = X[None] if backend_of(X) is not NUMPY or is_tensor(X) else [X]
-        features = features_of(X).matched(
-            description.feature_names, description.kinds.features, "the fit"
-        )
+        features, is_rolling = features_of(X), description.timeline is not None
+        if (
+            is_rolling
+            and len(kinds) == 1
+            and features.shape[0] == 1 < features.shape[-1]
+            and len(features.shape) == 2
+        ):
+            features = features_of(X[..., None])  # x[None], of a single feature
+        features = features.matched(description.feature_names, kinds, "the fit")
         own_batch, self.rows, _ = split_x(features.shape)
-        if own_batch not in ((), batch) or (own_batch and groups is not None):
+        if own_batch not in ((), batch, *[(1,)] * is_rolling) or (own_batch and groups is not None):
             allowed = f" or (*{batch}, m, M)" if batch and groups is None else ""
             raise ValueError(
                 f"X has shape {features.shape}; for this fit it must be (m, M){allowed}."
             )
         self.parts, self.origin = features.parts, features.origin
         self.card = common_card({"the fit": solved.designs.nobs, "X": self.parts[0]})
-        first = len(batch) - len(own_batch) if groups is None else 0
-        self.axes = dict(enumerate(features.axes[: len(own_batch) + 1], first))
         known = {place: axis for place, axis in description.axes if place < len(own_batch)}
-        require_same_axes({"the fit": known, "X": self.axes})
+        require_same_axes({"the fit": known, "X": dict(enumerate(features.axes))})
+
+        self.groups: np.ndarray | None = None  # the stored problem of each row, or -1
+        is_for_all = is_rolling and (bool(own_batch) or self.is_scalar)
+        if is_for_all and lag:
+            raise ValueError("lag= needs the rows that were fitted: X of shape (n,) or (n, M).")
         row_labels = {"X": dict(enumerate(features.axes[len(own_batch) :][:1]))}
-        self.groups: np.ndarray | None = None
-        if groups is not None:
-            if description.groups is None:
-                raise ValueError("groups= is only for the result of fit_groups.")
-            self.groups, self.batch = np.zeros(0, int), ()
-        if description.groups is not None and groups is not None and self.rows:
-            groups = [groups] * self.rows if _is_scalar(groups) else groups
-            wanted = grouping_of(
-                groups, "groups", self.rows, row_labels, null_rule("groups", None), self.card
+        found = (
+            None
+            if is_for_all
+            else own_problems(description, groups, lag, self.rows, row_labels, self.card)
+        )
+        if found is not None:
+            self.groups, self.batch = found if slots is None else np.append(slots, -1)[found], ()
+        first = len(self.batch) - len(own_batch)
+        self.axes = dict(enumerate(features.axes[: len(own_batch) + 1], first))
+
+    def fitted(self) -> Array:
+        return self._fitted_or_residuals(None)
+
+    def residuals(self, observed: Any) -> Array:
+        return self._fitted_or_residuals(observed)
+
+    def evaluate(self, function: Evaluate) -> Array:
+        return self._by_chunks(partial(self._at_rows, function, self.solved), as_codes=False)
+
+    def observed(self, y: Any) -> Any:
+        """`y` as (batch, rows, targets), if it suits X and the fit."""
+        description, y = self.description, response_of(y)
+        values, names, kinds = argument_of(y, "y")
+        shape = self._shape
+        if values.shape != shape:
+            fix = " Pass each row's label as groups=." * (
+                description.groups is not None and self.groups is None
             )
-            positions = positions_of(wanted.labels, description.groups)
-            self.groups = (positions if slots is None else slots[positions])[
-                wanted.codes(self.rows)
-            ]
-
-    def fitted(self, by_kernels: bool) -> Array:
-        """(batch, rows, targets)"""
-        solved, terms = for_fitted_values(self.solved), self.description.terms
-        batch, designs, width = solved.targets.status.shape
-        is_plain = self.groups is None and self.slots is None and self.backend is NUMPY
-        if is_plain and (shared := under_one_shift(solved)):
-            values, others = self.evaluate(fitted_values, shared[0]), shared[1]
-            if len(others):
-                values[..., others] = self.evaluate(fitted_values, solved.pick(others, 1))
-            return values
-        is_plain = is_plain and all(backend_of(part) is NUMPY for part in self.parts)
-        is_large = batch * self.rows * terms.size >= 4 * KERNEL_VALUES
-        if is_plain and is_large and by_kernels and designs == 1 and width <= KERNEL_TARGETS:
-            from ..kernels.cpu.predict import fitted_values as by_kernel
-
-            by_design = tree_map(lambda part: part[:, 0, 0], solved.designs)
-            solution = Solution(by_design, tree_map(lambda part: part[:, 0], solved.targets))
-            return self._by_chunks(lambda parts, _: by_kernel(terms, parts, solution))
-        return self.evaluate(fitted_values, solved)
-
-    def evaluate(self, function: Evaluate, solved: Solved) -> Array:
-        """(batch, rows, targets)"""
-        backend, terms = self.backend, self.description.terms
-        budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
-
-        def of_rows(parts: tuple[Array, ...], cut: slice) -> Array:
-            groups = None if self.groups is None else self.groups[cut]
-            return backend.partitioned(
-                lambda parts, solved: at_rows(
-                    function, terms, solved, self.slots, parts, groups, budget
-                ),
-                *(parts, solved),
-                axes=2,
+            raise RowMismatch(
+                f"For this fit and X, y needs shape {shape}, not {values.shape}.{fix}"
             )
-
-        return self._by_chunks(of_rows)
-
-    def _by_chunks(self, function: Callable[[tuple[Array, ...], slice], Array]) -> Array:
-        """`function` of the features of some rows, which are converted a chunk at a time."""
-        if all(map(is_native, self.parts)) or not self.rows:
-            return function(tuple(map(native, self.parts)), slice(0, self.rows))
-
-        def of_chunk(cut: slice) -> Array:
-            return function(tuple(native(part[:, cut, :]) for part in self.parts), cut)
-
-        step = CHUNK_VALUES // (self.description.terms.features * self.parts[0].shape[0])
-        return self.backend.join(of_chunk, slices(self.rows, step), 1, threaded=False)
+        known = description.target_names
+        if description.targets and names and known and names != known:
+            raise ValueError(f"y has the columns {list(names)}, but the fit has {list(known)}.")
+        if self.rows:
+            joined_kinds(description.kinds.targets, kinds, "y", "the fit")
+        axes = dict(enumerate(axes_of(y)))
+        require_same_axes(
+            {
+                "the fit": {}
+                if self.groups is not None and description.timeline is None
+                else dict(description.axes),
+                "y": axes,
+            }
+        )
+        require_same_axes({"X": self.axes, "y": axes})
+        common_card({"y": viewed(values)}, self.card, "the fit")
+        return self._in_time_unit(reshaped(values, *self._sizes), kinds)
 
     def reach(self, level: float, kind: str, weights: Any, sigma: Any) -> Array:
         """Half the width of the intervals."""
         description, xp = self.description, self.backend.xp
+        critical = inference.critical_value(description, self.solved, level)
+        solved = self.solved._replace(critical=critical if hasattr(critical, "shape") else None)
+
+        def times_critical(solved: Solved, errors: Array) -> Array:
+            return errors * (critical if solved.critical is None else solved.critical)
 
         def of_mean(terms: Terms, solved: Solved, x: Number) -> Array:
-            matrix = terms_at(terms, solved, x)
-            errors = inference.errors(description, solved, *inference.whiten(terms, solved, matrix))
-            return errors * inference.critical_value(description, solved, level)
+            whitened = inference.whiten(terms, solved, terms_at(terms, solved, x))
+            return times_critical(solved, inference.errors(description, solved, *whitened))
 
-        def of_noise(terms: Terms, solved: Solved, x: Number) -> Array:
-            noise = inference.sigma(terms, solved)[..., None]
-            noise = xp.ones_like(noise) if description.weighting == "sigma" else noise
-            reach = noise * inference.critical_value(description, solved, level)
-            return xp.broadcast_to(reach, (*reach.shape[:3], x.shape[-2]))
+        def noise(terms: Terms, solved: Solved) -> Array:
+            found = inference.sigma(terms, solved)[..., None]
+            found = xp.ones_like(found) if description.weighting == "sigma" else found
+            return times_critical(solved, found)[..., 0]
+
+        def evaluate(function: Evaluate) -> Array:
+            return self._by_chunks(partial(self._at_rows, function, solved), as_codes=False)
 
         if kind == "mean":
-            return self.evaluate(of_mean, self.solved)
-        relative = self._relative_noise(weights, sigma)
-        return xp.hypot(
-            self.evaluate(of_mean, self.solved), self.evaluate(of_noise, self.solved) * relative
+            return evaluate(of_mean)
+        relative = self.relative_noise(
+            weights, sigma, "an observation interval takes the new points'"
         )
+        return xp.hypot(evaluate(of_mean), evaluate(partial(each_row, noise)) * relative)
 
-    def export(self, values: Array) -> Array:
-        rows = () if self.is_scalar else (self.rows,)
-        values = self.backend.xp.reshape(values, (*self.batch, *rows, *self.description.targets))
-        return self.origin.export(values, "float32" if self.description.single_precision else None)
-
-    def _relative_noise(self, weights: Any, sigma: Any) -> Any:
-        """The standard deviation of each new observation, over that of a row of weight 1."""
+    def relative_noise(self, weights: Any, sigma: Any, needs: str) -> Any:
+        """The standard deviation of each observation, over that of a row of weight 1."""
         needed, xp = self.description.weighting, self.backend.xp
         name, value = ("weights", weights) if sigma is None else ("sigma", sigma)
         if value is None and needed is None:
@@ -180,21 +221,90 @@ class NewRows:
             or (weights is not None and name == "sigma")
         ):
             raise ValueError(
-                f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so an "
-                f"observation interval takes the new points' {needed or 'weights'}=, and only that."
+                f"This fit was made {f'with {needed}' if needed else 'without sigma'}, so "
+                f"{needs} {needed or 'weights'}=, and only that."
             )
-        (row_weights, _, kinds), targets = argument_of(value, name), self.description.targets
-        kinds = kinds if sigma is None else sigma_kinds(self.description.kinds.targets, kinds)
+        (row_weights, _, given), targets = argument_of(value, name), self.description.targets
+        kinds = given if sigma is None else sigma_kinds(self.description.kinds.targets, given)
         joined_kinds(self.description.kinds.weights, kinds, name, "the fit")
         own_axes = placed(name, axes_of(value), row_weights.shape, len(self.batch))
         require_same_axes({"X": self.axes, name: own_axes})
         common_card({name: viewed(row_weights)}, self.card, "the fit")
         layout = weight_layout(name, row_weights.shape, self.batch, self.rows, targets)
-        sizes = (math.prod(self.batch), self.rows, math.prod(targets))
+        sizes = (size if varies else 1 for size, varies in zip(self._sizes, layout, strict=True))
+        row_weights = self._in_time_unit(reshaped(row_weights, *sizes), given)
         row_weights = rounded(numbers_of(row_weights, self.backend))
-        row_weights = xp.reshape(
-            row_weights, tuple(n if on else 1 for n, on in zip(sizes, layout, strict=True))
-        )
         if self.backend.name != "jax" and xp.any(row_weights < 0):
             raise ValueError(f"{name} must not be negative.")
         return row_weights if name == "sigma" else 1 / xp.sqrt(row_weights)
+
+    def export(self, values: Array) -> Array:
+        """As the kind of array that X is."""
+        return self.origin.export(self.backend.xp.reshape(values, self._shape), self._dtype)
+
+    def like(self, y: Any, values: Array, has_unit: bool) -> Any:
+        values = self.backend.xp.reshape(values, self._shape)
+        return like(response_of(y), values, self._dtype, has_unit)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (*self.batch, *[self.rows] * (not self.is_scalar), *self.description.targets)
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        return math.prod(self.batch), self.rows, math.prod(self.description.targets)
+
+    @property
+    def _dtype(self) -> str | None:
+        return "float32" if self.description.single_precision else None
+
+    def _in_time_unit(self, values: Any, kinds: Any) -> Any:
+        encoding = self.description.encoding
+        return values if encoding is None else in_time_unit(values, kinds, encoding.time_unit)
+
+    def _fitted_or_residuals(self, y: Any) -> Array:
+        solved, description = for_fitted_values(self.solved), self.description
+
+        def of_rows(solved: Solved, parts: tuple[Any, ...], cut: slice, y: Any = y) -> Array:
+            y = None if y is None else y[:, cut, :]
+            is_quick = description.engine == "kernel" and self.slots is None and self.groups is None
+            values = by_kernels(description.terms, solved, parts, y) if is_quick else None
+            return self._at_rows(fitted_values, solved, parts, cut, y) if values is None else values
+
+        is_plain = self.groups is None and self.slots is None and self.backend is NUMPY
+        if not (is_plain and (shared := under_one_shift(solved))):
+            return self._by_chunks(partial(of_rows, solved), as_codes=True)
+        values, others = self._by_chunks(partial(of_rows, shared[0]), as_codes=True), shared[1]
+        if len(others):
+            own = partial(of_rows, solved.pick(others, 1), y=None if y is None else y[..., others])
+            values[..., others] = self._by_chunks(own, as_codes=True)
+        return values
+
+    def _at_rows(
+        self, function: Evaluate, solved: Solved, parts: tuple[Any, ...], cut: slice, y: Any = None
+    ) -> Array:
+        backend, terms = self.backend, self.description.terms
+        budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
+        groups = None if self.groups is None else self.groups[cut]
+        return backend.partitioned(
+            lambda parts, solved, y: at_rows(
+                function, terms, solved, self.slots, parts, y, groups, budget
+            ),
+            *(parts, solved, y),
+            axes=2,
+        )
+
+    def _by_chunks(
+        self, function: Callable[[tuple[Any, ...], slice], Array], as_codes: bool
+    ) -> Array:
+        """`function` of the features of some rows, which are converted a chunk at a time."""
+        encoding = self.description.encoding
+        parts = self.parts if encoding is None else encoding.features(self.parts, as_codes)
+        if all(map(is_native, parts)) or not self.rows:
+            return function(tuple(map(native, parts)), slice(0, self.rows))
+
+        def of_chunk(cut: slice) -> Array:
+            return function(tuple(native(part[:, cut, :]) for part in parts), cut)
+
+        step = CHUNK_VALUES // (sum(part.shape[2] for part in parts) * parts[0].shape[0])
+        return self.backend.join(of_chunk, slices(self.rows, step), 1, threaded=False)

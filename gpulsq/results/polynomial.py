@@ -17,6 +17,8 @@ from .state import Description, Solved, in_float64
 def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ...]) -> Any:
     """One polynomial, or an object array of them with the shape of the problems."""
     terms = description.terms
+    if description.encoding and (description.encoding.harmonics or description.encoding.categories):
+        raise ValueError("A fit with harmonics or categories is no polynomial. Use predict.")
     if terms.size > 1 and (terms.features != 1 or not isinstance(terms, Polynomial)):
         raise ValueError(
             f"to_polynomial needs a fit with one feature, and this has {terms.features}. "
@@ -24,7 +26,7 @@ def to_polynomial(description: Description, solved: Solved, shape: tuple[int, ..
         )
     if any_traced(solved):
         raise TypeError("to_polynomial cannot be traced by JAX. Use predict, or return the Fit.")
-    designs, targets, _, degree = tree_map(in_float64, solved)
+    designs, targets, _, degree, *_ = tree_map(in_float64, solved)
     if terms.size == 1:
         means = map(np.polynomial.Polynomial, targets.params.ravel())
         return np.fromiter(means, object).reshape(shape)[()]

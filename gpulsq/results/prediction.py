@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.convert import side_by_side
+from ..inputs.convert import numbers_of, side_by_side
 from ..libraries import Array, backend_of
-from ..numerics.double_double import Number
+from ..numerics.double_double import DoubleDouble, Number, rounded
 from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
-from ..numerics.trees import concat, take, tree_map
+from ..numerics.trees import concat, reshape, take, tree_map
 from ..terms.columns import constant_column, term_columns
+from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
 from .state import Solved
@@ -27,6 +28,9 @@ def terms_at(terms: Terms, solved: Solved, x: Number) -> Array:
 
 
 def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
+    """A categorical column comes as its codes."""
+    if terms.categories:
+        return _by_levels(terms, solved, x)
     (designs, targets), xp = solved[:2], backend_of(solved.targets.status).xp
     constant = targets.y_shift[..., None] + targets.internal[..., :1]
     if terms.is_linear:  # the slopes are the same under every shift and scale
@@ -40,25 +44,59 @@ def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
     return (columns @ xp.concat([slopes, constant], axis=-1).mT).mT
 
 
+def _by_levels(terms: Terms, solved: Solved, x: Number) -> Array:
+    """The model without its indicators, plus the effect of each row's levels."""
+    coded, (designs, targets), backend = (
+        coded_model(terms),
+        solved[:2],
+        backend_of(solved.targets.status),
+    )
+    xp, values, start = backend.xp, 0.0, 0
+    for category, column in zip(terms.categories, coded.codes, strict=True):
+        effects = take(targets.params, terms.linear[category.features], -1)
+        offset = xp.vecdot(effects, take(designs.shift, np.array(category.features), -1))
+        effects = concat([xp.zeros_like(effects[..., :1])] * category.first + [effects], -1)
+        effects = effects - offset[..., None] * float(terms.intercept)
+        if solved.absent is not None:
+            effects = xp.where(solved.absent[..., start : start + category.levels], xp.nan, effects)
+        codes, start = rounded(x)[..., int(column)], start + category.levels
+        index = xp.astype(xp.where(xp.isnan(codes), 0.0, codes), xp.int32)
+        index = xp.broadcast_to(index, (*effects.shape[:3], codes.shape[-1]))
+        values = values + xp.take_along_axis(effects, index, axis=-1) + 0.0 * codes
+    rest = Solved(
+        designs._replace(
+            **{
+                name: take(getattr(designs, name), coded.features, -1)
+                for name in ("shift", "exponent")
+            }
+        ),
+        targets._replace(
+            **{
+                name: take(getattr(targets, name), coded.places, -1)
+                for name in ("params", "internal")
+            }
+        ),
+    )
+    return values + fitted_values(coded.numeric, rest, take(x, coded.numbers, -1))
+
+
+def residuals_of(terms: Terms, solved: Solved, x: Number, y: Number) -> Array:
+    """For `y` with the axes of the result. Its shift goes first, so a large one costs no digit."""
+    shift = solved.targets.y_shift
+    targets = solved.targets._replace(y_shift=backend_of(shift).xp.zeros_like(shift))
+    shifted = rounded(y) - shift[..., None]
+    shifted = shifted + y.low if isinstance(y, DoubleDouble) else shifted
+    return shifted - fitted_values(terms, solved._replace(targets=targets), x)
+
+
 def for_fitted_values(solved: Solved) -> Solved:
     """Without the arrays that they do not need, and that would be copied with each block."""
-    designs = solved.designs._replace(factor=None, dependent=None, unit_error=None)
-    return Solved(designs, solved.targets, None, None)
-
-
-def under_one_shift(solved: Solved) -> tuple[Solved, np.ndarray] | None:
-    """Targets with their own weights or gaps often still share their shift. If most do: all as
-    targets of one design, and those for which that is wrong. For NumPy arrays."""
-    designs, count = solved.designs, solved.targets.status.shape[1]
-    if count < 8:
-        return None
-    usual = take(designs, slice(count // 2, count // 2 + 1), 1)
-    differs = (designs.shift != usual.shift) | (designs.exponent != usual.exponent)
-    others = np.unique(np.flatnonzero(differs) // max(differs.shape[3], 1) % count)
-    if 2 * len(others) > count:
-        return None
-    targets = tree_map(lambda part: part.swapaxes(1, 2), solved.targets)
-    return solved._replace(designs=usual, targets=targets), others
+    designs, targets = solved[:2]
+    return Solved(
+        type(designs)(designs.shift, designs.exponent, *[None] * 6),
+        targets._replace(residual=None, total=None),
+        absent=solved.absent,
+    )
 
 
 def at_rows(
@@ -67,47 +105,61 @@ def at_rows(
     solved: Solved,
     slots: np.ndarray | None,
     parts: tuple[Any, ...],
+    y: Any,
     groups: np.ndarray | None,
     budget: int,
 ) -> Array:
-    """`evaluate` in blocks, as (batch, rows, targets); with `groups`, each row in its own group."""
-    backend = backend_of(solved.designs.nobs)
+    """`evaluate` in blocks or, with a `y`, the residuals; as (batch, rows, targets).
+
+    With `groups`, each row goes by its own group, and is NaN if that is negative.
+    """
+    backend = backend_of(solved.targets.status)
     xp, (batch, designs, width) = backend.xp, solved.targets.status.shape
     batch = batch if slots is None else len(slots)
     own_rows, rows = parts[0].shape[0] > 1, parts[0].shape[1]
-    cost = terms.size + width
+    is_coded = bool(terms.categories) and evaluate is fitted_values
+    cost = (coded_model(terms).terms if is_coded and groups is None else terms).size + width
 
-    def block(solved: Solved, x: Any) -> Array:
+    def block(solved: Solved, x: Any, y: Any) -> Array:
         """For x of shape (batch or 1, rows, features)."""
-        x, results = x[:, None, None, ...], []
-        for cut in slices(designs, budget // (cost * x.shape[-2] * solved.targets.status.shape[0])):
-            values = evaluate(terms, solved.pick(cut, 1), x)
+        x, results, sets = x[:, None, None, ...], [], solved.targets.status.shape[0]
+        for cut in slices(designs, budget // (cost * x.shape[-2] * sets)):
+            if y is None:
+                values = evaluate(terms, solved.pick(cut, 1), x)
+            else:
+                own = y[..., cut.start * width : cut.stop * width].mT
+                own = reshape(own, (sets, cut.stop - cut.start, width, x.shape[-2]))
+                values = residuals_of(terms, solved.pick(cut, 1), x, own)
             results.append(xp.reshape(values, (values.shape[0], -1, values.shape[-1])).mT)
         return concat(results, -1)
 
-    def read(sets: slice, cut: slice) -> Any:
-        return side_by_side(
+    def read(sets: slice, cut: slice) -> tuple[Any, Any]:
+        x = side_by_side(
             (part[sets if own_rows else slice(None), cut, :] for part in parts), backend
         )
+        return x, None if y is None else numbers_of(y[sets, cut, :], backend)
 
     if rows == 0:
         return xp.zeros((batch if groups is None else 1, 0, designs * width), dtype=backend.real)
     if groups is not None:
 
         def own_group(cut: slice) -> Array:
-            return block(
-                solved.pick(groups[cut]), tree_map(lambda x: x[0, :, None, :], read(slice(1), cut))
-            )
+            one_row_each = tree_map(lambda part: part[0, :, None, :], read(slice(1), cut))
+            values = block(solved.pick(groups[cut].clip(0)), *one_row_each)
+            if (has_none := groups[cut] < 0).any():
+                values = xp.where(backend.from_host(has_none[:, None, None]), xp.nan, values)
+            return values
 
         held = 1 if solved.designs.factor is None else terms.size
         cuts = slices(rows, budget // (cost * designs * held))
         return backend.join(own_group, cuts, 0)[None, :, 0, :]
     step = max(budget // (cost * designs), 16)
-    if evaluate is fitted_values and batch * designs == 1 and rows * terms.size <= budget:
+    is_product = evaluate is fitted_values and y is None and not is_coded
+    if is_product and batch * designs == 1 and rows * terms.size <= budget:
         step = rows  # the one block is the result itself
 
     def of_sets(sets: slice) -> Array:
         own = solved.pick(sets if slots is None else slots[sets])
-        return backend.join(lambda cut: block(own, read(sets, cut)), slices(rows, step), 1)
+        return backend.join(lambda cut: block(own, *read(sets, cut)), slices(rows, step), 1)
 
     return backend.join(of_sets, slices(batch, step // rows), 0)

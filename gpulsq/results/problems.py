@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs.arrays import plain_array
+from ..inputs.labels import Labels
 from ..libraries import to_host
 from .state import Description
 from .statistics import Statistics
@@ -32,12 +33,33 @@ def keys_of(
     batch, targets = list(index[:split]), list(index[split:])
     groups = []
     if description.groups is not None:
-        labels, names = description.groups.values[batch.pop()], description.groups.names
-        several = [(name, labels[name]) for name in labels.dtype.names or ()]
-        groups = several or [(names[0] or "group", labels)]
+        groups = _label_columns(description.groups, batch.pop())
+    elif (timeline := description.timeline) is not None:
+        if timeline.labels is not None:
+            groups = _label_columns(timeline.labels, timeline.codes[batch[0]])
+        if (times := timeline.times) is not None and times.kind.calendar is None:
+            groups.append((times.name or "on", times.values[batch[0]]))
     if len(targets) == 1 and description.target_names is not None:
         targets = [np.array(description.target_names, object)[targets[0]]]
     return _numbered("problem", batch) + groups + _numbered("target", targets)
+
+
+def _label_columns(labels: Labels, codes: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """With None for a negative code."""
+    values, has_none = labels.values[codes], codes < 0
+    several = [(name, values[name]) for name in values.dtype.names or ()]
+    columns = several or [(labels.names[0] or "group", values)]
+    if not has_none.any():
+        return columns
+    return [
+        (
+            name,
+            np.where(
+                has_none, column.dtype.type("NaT") if column.dtype.kind in "mM" else None, column
+            ),
+        )
+        for name, column in columns
+    ]
 
 
 def _numbered(name: str, columns: list[Any]) -> list[tuple[str, np.ndarray]]:

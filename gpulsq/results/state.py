@@ -7,12 +7,15 @@ import numpy as np
 
 from ..covariance.protocol import Robust
 from ..inputs.axes import KeptAxes
+from ..inputs.encoding import Encoding
 from ..inputs.kinds import Kinds
 from ..inputs.labels import Labels
+from ..inputs.timeline import Timeline
 from ..libraries import Array, backend_of, to_host
 from ..libraries.origin import Origin
 from ..numerics.trees import take, tree_map
 from ..solution.records import Designs, Solution, Status, Targets
+from ..sources.fading import FadedCounts
 from ..terms.protocol import Terms
 
 
@@ -33,7 +36,17 @@ class Description(NamedTuple):
     origin: Origin = Origin()
     groups: Labels | None = None
     selects_degree: bool = False
-    is_rolling: bool = False
+    timeline: Timeline | None = None  # of a rolling fit
+    encoding: Encoding | None = None  # unless each column of X is a feature as it is
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns of X."""
+        return self.feature_names or tuple(f"x{at}" for at in range(len(self.kinds.features)))
+
+    @property
+    def has_errors(self) -> bool:
+        return not self.penalised
 
     @property
     def uses_normal(self) -> bool:
@@ -48,20 +61,25 @@ class State(NamedTuple):
     method: Any  # an index into METHODS
     robust: Robust | None = None
     degree: Array | None = None  # (designs, targets), where each problem has its own
-    slots: Array | None = None  # for each group, the one stored for it; see solve/census.py
+    slots: Array | None = None  # for each group or window, the one that is stored for it
+    faded: FadedCounts | None = None  # (designs,), under a half-life
+    absent: Array | None = None  # (designs, levels); see solution/absent.py
 
 
 class Solved(NamedTuple):
     """A state with axes (batch, designs of each, targets of each, ...) on every array.
 
     One of the last two has length 1, and together they count the targets. Arrays of `designs`
-    have length 1 on the third axis, so everything broadcasts.
+    have length 1 on the third axis, so everything broadcasts. Under a half-life, `nobs` is the
+    effective number of rows, and the rest is as for weights that add up to that.
     """
 
     designs: Designs
     targets: Targets
-    robust: Robust | None
-    degree: Array | None
+    robust: Robust | None = None
+    degree: Array | None = None
+    absent: Array | None = None
+    critical: Array | None = None  # the quantile that sets the width of an interval
 
     def pick(self, index: np.ndarray | slice, axis: int = 0) -> "Solved":
         return take(self, index, axis)
@@ -72,7 +90,9 @@ class Solved(NamedTuple):
 
 
 def solved_of(description: Description, state: State) -> Solved:
-    designs, targets = state.solution
+    designs, targets = (
+        state.solution if state.faded is None else _rescaled(state.solution, state.faded)
+    )
     *mapped, count, width = targets.status.shape
     per_set = math.prod(description.targets) // width
     shape = (math.prod(mapped) * count // per_set, per_set)
@@ -85,7 +105,21 @@ def solved_of(description: Description, state: State) -> Solved:
         return tree_map(reshape, tree)
 
     by_target = (regular(tree, 2, width) for tree in (targets, state.robust, state.degree))
-    return Solved(regular(designs, 1, 1), *by_target)
+    return Solved(regular(designs, 1, 1), *by_target, absent=regular(state.absent, 1, 1))
+
+
+def _rescaled(solution: Solution, faded: FadedCounts) -> Solution:
+    (designs, targets), xp = solution, backend_of(faded.scale).xp
+    root = xp.sqrt(faded.scale)[..., None]
+    designs = designs._replace(
+        factor=designs.factor / root,
+        unit_error=designs.unit_error / root,
+        nobs=xp.minimum(faded.rows, designs.nobs),
+        log_weight=faded.log_weight,
+    )
+    return Solution(
+        designs, targets._replace(residual=targets.residual * root, total=targets.total * root)
+    )
 
 
 def in_float64(array: Array) -> np.ndarray:

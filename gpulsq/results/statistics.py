@@ -1,42 +1,39 @@
-"""The numbers of a fit: its parameters, their uncertainty, and predictions."""
+"""The numbers of a fit: its parameters and their uncertainty."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from ..inputs.convert import dtype_of
-from ..inputs.options import METHODS, require_choice
+from ..inputs.options import METHODS
 from ..kernels.engine import kernels_of
 from ..kernels.protocol import Kernels
-from ..libraries import NUMPY, Array, any_traced, backend_of, load, to_host
+from ..libraries import NUMPY, Array, any_traced, backend_of, to_host
 from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin
-from ..numerics.trees import put_all, tree_map
-from ..solution.records import Solution
+from ..numerics.trees import tree_map
 from . import inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
-from .distributions import f_tail, t_tails
-from .new_rows import NewRows
-from .state import Solved, State, in_float64, solved_of
+from .distributions import chi2_tail, f_tail, t_tails
+from .selection import index_of_group, selected
+from .state import Solved, in_float64, solved_of
 from .stored import Stored, read_only
 
 KERNEL_STATISTICS = 1 << 14  # fewer parameters than this are not worth compiling for
 
 
 class Statistics(Stored):
-    """All of a `Fit` but its display. Arrays start with the axes `shape`."""
+    """What a `Fit` says of each problem. Arrays start with the axes `shape`."""
 
     # What was fitted, and what ran.
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each entry of `params`."""
-        terms, names = self.description.terms, self.description.feature_names
-        return terms.names(names or [f"x{feature}" for feature in range(terms.features)])
+        columns, encoding = self.description.columns, self.description.encoding
+        return self.description.terms.names(encoding.names(columns) if encoding else columns)
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -48,7 +45,7 @@ class Statistics(Stored):
     def degree(self) -> Any:
         """The degree; after `select_degree`, that of each problem."""
         if self._state.degree is None:
-            return self.description.terms.degree
+            return (self.description.encoding or self.description.terms).degree
         return self._compute(lambda solved: solved.degree, "int64")
 
     @property
@@ -91,7 +88,8 @@ class Statistics(Stored):
     @cached_property
     def nobs(self) -> Array:
         """The rows used: neither dropped nor of weight 0."""
-        return self._compute(lambda solved: solved.designs.nobs, "int64")
+        counted = solved_of(self.description, self._state._replace(faded=None))
+        return self._export(counted.designs.nobs, "int64")
 
     @cached_property
     def rank(self) -> Array:
@@ -100,8 +98,8 @@ class Statistics(Stored):
 
     @cached_property
     def dof(self) -> Array:
-        """`nobs - rank`"""
-        return self._of_model(inference.dof, "int64")
+        """`nobs - rank`; under a half-life, from the effective number of rows."""
+        return self._of_model(inference.dof, "int64" if self._state.faded is None else None)
 
     @cached_property
     def rss(self) -> Array:
@@ -129,6 +127,19 @@ class Statistics(Stored):
     @cached_property
     def bic(self) -> Array:
         return self._compute(lambda solved: inference.information(self.description, solved, "bic"))
+
+    @cached_property
+    def chi2_pvalue(self) -> Array:
+        """The chance of a larger `rss`, if the model and the given `sigma` are right."""
+        self._require_errors()
+        if self.description.weighting != "sigma":
+            raise ValueError("chi2_pvalue needs known errors: fit with sigma=.")
+
+        def tail(solved: Solved) -> Array:
+            freedom = inference.positive(inference.dof(self.description.terms, solved))
+            return chi2_tail(solved.targets.residual**2, freedom)
+
+        return self._compute(tail, self._error_dtype)
 
     @cached_property
     def cond(self) -> Array:
@@ -199,35 +210,16 @@ class Statistics(Stored):
             tail = f_tail(f, len(matrix), inference.reference_dof(description, solved))
             return FTest(self._export(f), self._export(tail))
 
-    # New rows.
+    # Some of the problems.
 
-    def predict(self, X: Any, *, groups: Any = None) -> Array:
-        """Fitted values, `(*batch, m, *targets)`, for `X` of shape `(m, M)` or `(*batch, m, M)`.
+    def __getitem__(self, index: Any) -> Self:
+        """The fit of the problems that NumPy's indexing picks from `shape`, with no refit."""
+        with self._computing():
+            return type(self)(*selected(self.description, self._state, self.shape, index))
 
-        Frames are matched by column name. With `groups`, each row is predicted by its own group.
-        """
-        with self._new_rows(X, groups) as rows:
-            return rows.export(rows.fitted(self.engine == "kernel"))
-
-    def interval(
-        self,
-        X: Any,
-        level: float = 0.95,
-        kind: str = "mean",
-        *,
-        weights: Any = None,
-        sigma: Any = None,
-        groups: Any = None,
-    ) -> tuple[Array, Array]:
-        """`(lower, upper)` for the mean response at `X`, or for a new `"observation"` there."""
-        self._require_errors()
-        require_choice("kind", kind, ("mean", "observation"))
-        with self._new_rows(X, groups, weights, sigma) as rows:
-            centre, reach = (
-                rows.fitted(self.engine == "kernel"),
-                rows.reach(level, kind, weights, sigma),
-            )
-            return rows.export(centre - reach), rows.export(centre + reach)
+    def get_group(self, label: Any) -> Self:
+        """The fit of one group; for several keys, pass a tuple. Of a rolling fit, its windows."""
+        return self[index_of_group(self.description, label)]
 
     # For display, export and plots.
 
@@ -250,27 +242,9 @@ class Statistics(Stored):
 
     def problem_at(self, position: int) -> Self:
         """The problem at a flat `position`, as a NumPy fit of its own in float64."""
-        shape = self._solved.targets.status.shape
-        entry, target = divmod(position, shape[1] * shape[2])
-        entry = entry if self._slots is None else self._slots[entry]
-        index = entry, *divmod(target, shape[2])
-
-        def pick(array: Array) -> np.ndarray:
-            starts = (int(at) % size for at, size in zip(index, array.shape, strict=False))
-            return in_float64(array[(*(slice(at, at + 1) for at in starts), ...)])[0]
-
-        with self._computing():
-            designs, targets, robust, degree = tree_map(pick, self._solved)
-        solution = Solution(tree_map(lambda array: array[0], designs), targets)
-        description = self.description._replace(
-            batch=(),
-            targets=(),
-            groups=None,
-            axes=(),
-            origin=Origin(),
-            single_precision=False,
-        )
-        return type(self)(description, State(solution, 0, robust, degree))
+        one = self[np.unravel_index(position, self.shape)] if self.shape else self
+        description = one.description._replace(origin=Origin(), single_precision=False)
+        return type(self)(description, tree_map(in_float64, one._state))
 
     # Shared by the statistics above.
 
@@ -284,6 +258,8 @@ class Statistics(Stored):
                 return self._estimates * np.nan
             if kernels is not None and solved.robust is None:
                 unit_errors = kernels.unit_errors(terms, self._state.solution)
+                if unit_errors is not None and (faded := self._state.faded) is not None:
+                    unit_errors = unit_errors * faded.scale[:, None] ** -0.5
                 if unit_errors is not None:
                     return inference.classical_errors(description, solved, unit_errors)
             return self._in_blocks(lambda part: inference.standard_errors(description, part))
@@ -302,16 +278,6 @@ class Statistics(Stored):
     @property
     def _estimates(self) -> Array:
         return self._solved.targets.params[..., self.description.terms.first :]
-
-    @contextmanager
-    def _new_rows(self, X: Any, groups: Any, *others: Any) -> Iterator[NewRows]:
-        fit = self
-        if any_traced((X, *others)) and not any_traced(self._state):
-            fit = Statistics(self.description, put_all(load("jax"), self._state))
-        solved = solved_of(fit.description, fit._state)
-        with fit._backend.context_for((fit._state, X, *others), solved.targets.params):
-            batch = self.shape[: len(self.shape) - len(self.description.targets)]
-            yield NewRows(self.description, solved, self._slots, batch, X, groups)
 
     def _require_errors(self) -> None:
         if self.description.penalised:

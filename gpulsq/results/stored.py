@@ -12,6 +12,7 @@ from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin, origin_of
 from ..numerics.indexing import slices
 from ..numerics.trees import take, tree_map
+from ..solution.absent import unknown_terms
 from .state import Description, Solved, State, solved_of
 
 _REGISTERED: set[type] = set()
@@ -94,13 +95,17 @@ class Stored:
             return self._export(function(self._solved), dtype)
 
     def _parameters(self, which: slice | int) -> Array:
-        backend = self._backend
+        backend, state = self._backend, self._state
         with self._computing():
-            values = self._state.solution.targets.params[..., which]
+            values = state.solution.targets.params[..., which]
+            if state.absent is not None:
+                is_unknown = unknown_terms(self.description.terms, state.absent)[..., None, which]
+                values = backend.xp.where(is_unknown, backend.xp.nan, values)
+            rest = () if which == 0 else values.shape[-1:]
             if self._slots is not None:
-                values = take(self._solved.targets.params[..., which], self._slots)
-            shape = self.shape if which == 0 else (*self.shape, values.shape[-1])
-            return self._deliver(backend.reshape(values, shape), self._dtype)
+                by_set = (-1, *self.description.targets, *rest) if all(rest) else (1, 0)
+                values = take(backend.reshape(values, by_set), self._slots * all(rest))
+            return self._deliver(backend.reshape(values, (*self.shape, *rest)), self._dtype)
 
     def _export(self, values: Array, dtype: str | None = None) -> Array:
         """Values with the axes of `Solved` as the caller sees them."""

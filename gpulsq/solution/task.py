@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs.data import Data
-from ..inputs.noise_floor import NoiseFloor
+from ..inputs.noise_floor import NoiseFloor, PhaseNoise
 from ..libraries import Array, backend_of, to_host
 from ..summary.weights import USABLE
 from ..terms.protocol import Terms
@@ -35,14 +35,20 @@ class Task(NamedTuple):
         """A ridge leaves nothing to noise, and the mean alone has no column to judge."""
         return self.ridge is None and self.terms.size > 1
 
+    @property
+    def has_phase_noise(self) -> bool:
+        return isinstance(self.noise_floor, PhaseNoise)
+
     def with_noise_floor(self, data: Data) -> "Task":
         """For a call that holds each design whole."""
-        applies = data.is_weighted and self.takes_noise_floor
+        applies = data.is_weighted and self.takes_noise_floor and not self.has_phase_noise
         return self._replace(noise_floor=NoiseFloor(data.x, data.y.shape[1])) if applies else self
 
     def for_chunk(self, data: Data) -> "Task":
         """For some of the problems, as data of their own."""
         is_batch = self.noise_floor is not None and self.noise_floor.batch > 1
+        if is_batch and self.has_phase_noise:
+            return self._replace(noise_floor=PhaseNoise.of(data.x))
         return self.with_noise_floor(data) if is_batch else self
 
     def for_sets(self, sets: Array | None) -> "Task":

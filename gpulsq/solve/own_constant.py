@@ -26,7 +26,7 @@ def with_own_constant(task: Task, data: Data | None) -> Task | None:
     terms = task.terms
     if data is None or terms.intercept or not terms.is_linear or terms.features < 2:
         return None
-    if task.ridge is not None:  # which would not spare that column
+    if task.ridge is not None or terms.categories:  # a ridge would not spare that column
         return None
     rows = slice(None, None, data.y.shape[1] // SAMPLE_ROWS + 1)
     sample = rounded(side_by_side(on_host(tuple(part[:1, rows, :] for part in data.x)), NUMPY))[0]

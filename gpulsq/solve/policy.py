@@ -10,6 +10,7 @@ from .escalate import Outcome, Stage, escalate
 from .own_constant import with_own_constant
 from .stages.cholesky import Cholesky
 from .stages.fused import FusedKernel
+from .stages.levels import ByLevels
 from .stages.own_constant import OwnConstant
 from .stages.qr import QR
 from .stages.rank_revealing import RankRevealing
@@ -18,7 +19,7 @@ from .stages.small import SmallProblem
 from .stages.wide import Wide
 from .stages.windows import WindowKernel, WindowScan
 
-_WIDE = Wide()
+_BY_SHAPE = ByLevels(), Wide()
 
 
 def solve_source(
@@ -39,7 +40,7 @@ def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:
                 break
     if attempts and not task.terms.intercept and (twin := with_own_constant(task, source.data)):
         attempts = [*(OwnConstant(stage, twin) for stage in attempts), *attempts]
-    return _WIDE, *attempts, *later
+    return *_BY_SHAPE, *attempts, *later
 
 
 @cache

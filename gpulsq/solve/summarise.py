@@ -20,6 +20,7 @@ from ..summary.column_stats import fitted_to_terms
 from ..summary.gram import Summary
 from ..summary.merge import mergeable, rebased
 from ..summary.weights import USABLE
+from ..terms.levels import has_many_levels
 from .escalate import Outcome, Stage, escalate
 from .from_sums import solve_nearby
 from .own_constant import with_own_constant
@@ -66,9 +67,13 @@ def summarise_rows(
 ) -> Outcome:
     """The answer is a `Summary`."""
     stages = [SumChunk("cholesky", extended=False), SumChunk("extended", extended=True)]
-    if task.method == "extended" or (source.count == 1 and source.longest <= LAST_DIGITS_ROWS):
+    if (
+        has_many_levels(task.terms)
+        or task.method == "extended"
+        or (source.count == 1 and source.longest <= LAST_DIGITS_ROWS)
+    ):
         # So few rows may be the whole problem, which then needs 13 digits. `Fit.method` should say
-        # "extended" only if the final solve uses them.
+        # "extended" only if the final solve uses them. Sums by level are always made so.
         stages = [SumChunk("cholesky", extended=True)]
     checked, method, _ = escalate(stages, task, engine, source.placed(engine), refuse_invalid)
     return Outcome(checked.summary, method)

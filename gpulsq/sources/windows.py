@@ -1,7 +1,7 @@
 """The window that ends at each row, for each target: problems that share most of their rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -17,8 +17,10 @@ from ..solution.task import Task
 from ..summary.gram import Summary
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling, Spread
+from .fading import Fading, FadingWindows
 from .groups import Groups
 from .rows import EXTENDED_COST
+from .window_bounds import Bounds
 from .window_sums import Runs, runs_of, window_sums, with_carry
 
 ARRAY_RUN = 64  # rows, on the array engine
@@ -33,9 +35,20 @@ class Windows:
     width = 1
 
     @classmethod
-    def of(cls, groups: Groups, window: int, task: Task, engine: Engine) -> Self:
-        run = engine.kernels and task.method != "lu" and engine.kernels.run_length(task.terms)
-        return cls(runs_of(engine.backend, groups, window, run or ARRAY_RUN))
+    def of(
+        cls,
+        table: Groups,
+        bounds: Bounds,
+        rows: np.ndarray | None,
+        fading: Fading | None,
+        task: Task,
+        engine: Engine,
+    ) -> Self:
+        """Those that end at these `rows`, or at all."""
+        kernels, per_set = engine.kernels, table.designs_per_set
+        run = (kernels and task.method != "lu" and kernels.run_length(task.terms)) or ARRAY_RUN
+        chosen = None if rows is None else (rows[:, None] * per_set + np.arange(per_set)).ravel()
+        return cls(runs_of(table, bounds, fading, run, engine), chosen)
 
     @property
     def data(self) -> Data:
@@ -66,8 +79,9 @@ class Windows:
     @property
     def is_worth_a_scan(self) -> bool:
         """Whether one more pass over the runs is cheaper than reading these windows one by one."""
-        carries = self.runs.place.any()  # if not, only the windows' own runs are read
-        return not carries or self.count * self.runs.window > self.total
+        runs = self.runs
+        carries = (runs.heads.stop < runs.layout.segments.start).any()
+        return not carries or self.count * runs.bounds.longest > self.total
 
     def select(self, designs: Positions) -> Self:
         return replace(
@@ -81,9 +95,13 @@ class Windows:
         layout, (designs, offsets) = self.runs.layout, self.ends
         run, target = np.divmod(designs, layout.designs_per_set)
         stop = layout.segments.start[run] + offsets + 1
-        start = np.maximum(stop - self.runs.window, self.runs.origin[run])
+        segments = Segments(self.runs.bounds.start_of(stop - 1), stop, overlap=True)
         chosen = np.arange(len(run)) * layout.designs_per_set + target
-        return replace(layout, segments=Segments(start, stop, overlap=True), chosen=chosen)
+        windows = replace(layout, segments=segments, chosen=chosen)
+        if self.runs.fading is None:
+            return windows
+        parts = {field.name: getattr(windows, field.name) for field in fields(windows)}
+        return FadingWindows(**parts, fading=self.runs.fading)
 
     def map_summaries(
         self, function: Callable[[Summary], Tree], engine: Engine, terms: Terms, extended: bool
@@ -96,14 +114,14 @@ class Windows:
     def scan(
         self, function: Callable[[Summary], Tree], engine: Engine, terms: Terms, extended: bool
     ) -> Tree:
-        """`map_summaries` from running sums, in the scaling of each window's span."""
+        """`map_summaries` from running sums, in the scaling of each window's run."""
         backend, (designs, offsets) = engine.backend, self.ends
         by_design, counts = np.argsort(designs, kind="stable"), np.bincount(designs)
         wanted = np.flatnonzero(counts)
         first, counts = (np.cumsum(counts) - counts)[wanted], counts[wanted]
-        runs = with_carry(self.runs, engine, terms, extended).select(wanted)
+        runs = with_carry(self.runs.select(wanted), engine, terms, extended)
         cost = (terms.size + 1) ** 2 * (EXTENDED_COST if extended else 2)
-        head, positions, results = int(runs.head.max()), [], []
+        head, positions, results = runs.heads.longest, [], []
         for cut, _ in runs.layout.bundles(
             lambda rows: backend.block_values // (cost * max(rows, head))
         ):
@@ -115,26 +133,20 @@ class Windows:
         return in_order(positions, results)
 
     def scaled(self) -> Self:
-        """With each span scaled by its anchor row, as the rank-revealing solve needs."""
+        """With each run scaled by its anchor row, as the rank-revealing solve needs."""
         shift, y_shift, _ = self.runs.scaling
         zeros = map(backend_of(shift).xp.zeros_like, (shift, y_shift, y_shift[:, 0]))
         return self._with_scaling(Scaling(shift, y_shift, Spread(*zeros)))
 
     def reanchored(self, backend: Backend, terms: Terms) -> Self:
-        """With each span that has some of these windows in the scaling of its middle one."""
-        layout, (designs, offsets) = self.runs.layout, self.ends
-        span = (np.cumsum(self.runs.place == 0) - 1)[layout.sets]
-        keys = span * layout.designs_per_set + layout.ids % layout.designs_per_set
-        by_key = np.lexsort((offsets, designs, keys[designs]))
-        found, first, counts = np.unique(
-            keys[designs][by_key], return_index=True, return_counts=True
-        )
-        middles = self.select(by_key[first + counts // 2]).rewound()
+        """With each run that has some of these windows in the scaling of its middle one."""
+        designs, offsets = self.ends
+        by_design = np.lexsort((offsets, designs))
+        moved, first, counts = np.unique(designs[by_design], return_index=True, return_counts=True)
+        middles = self.select(by_design[first + counts // 2]).rewound()
         scalings = middles.map_bundles(
             lambda bundle: bundle.scaling(backend, terms), backend, terms
         )
-        moved = np.flatnonzero(np.isin(keys, found))
-        scalings = take(scalings, np.searchsorted(found, keys[moved]))
         return self._with_scaling(assign(copied(self.scaled().runs.scaling), moved, scalings))
 
     def _with_scaling(self, scaling: Scaling) -> Self:

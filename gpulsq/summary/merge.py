@@ -6,7 +6,7 @@ import numpy as np
 
 from ..libraries import backend_of
 from ..numerics.arithmetic import diagonal
-from ..numerics.double_double import Number, as_double_double, backend_for, rounded
+from ..numerics.double_double import DoubleDouble, Number, as_double_double, backend_for, rounded
 from ..numerics.powers_of_two import exactly_times, power_of_two, times_power_of_two
 from ..numerics.trees import added, design_for_each_target, reshape, take
 from ..terms.protocol import Terms
@@ -77,13 +77,22 @@ def _rescaled(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
 
 def rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
     """The sums as they would be under `scaling`: `E @ gram @ E.mT`, for the expansion `E`."""
-    gram, cross, squares, row_counts = _rescaled(terms, summary, scaling).sums
-    exponents = scaling.exponents()
+    is_scaled, old = scaling.spread is not None, summary.scaling
+    gram, cross, squares, row_counts = (
+        _rescaled(terms, summary, scaling) if is_scaled else summary
+    ).sums
     # An empty summary has a shift of 0, which may be out of all range in the new scale.
-    occupied = backend_for(gram).cast(gram.high[:, :1, 0] != 0)
-    x_scale, y_scale = power_of_two(-exponents.x) * occupied, power_of_two(-exponents.y) * occupied
-    offset = exactly_times(as_double_double(summary.scaling.shift) - scaling.shift, x_scale)
-    rise = exactly_times(as_double_double(summary.scaling.y_shift) - scaling.y_shift, y_scale)
+    x_scale = y_scale = backend_for(gram).cast(rounded(gram)[:, :1, 0] != 0)
+    if is_scaled:
+        exponents = scaling.exponents()
+        x_scale, y_scale = (
+            power_of_two(-exponents.x) * x_scale,
+            power_of_two(-exponents.y) * y_scale,
+        )
+    if isinstance(gram, DoubleDouble):
+        old = Scaling(as_double_double(old.shift), as_double_double(old.y_shift))
+    offset = exactly_times(old.shift - scaling.shift, x_scale)
+    rise = exactly_times(old.y_shift - scaling.y_shift, y_scale)
 
     raised = cross + gram[:, :, :1] * rise[:, None, :]
     squares = squares + (cross[:, 0, :] + raised[:, 0, :]) * rise
@@ -95,10 +104,14 @@ def rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
 
 def _sparse_product(terms: Terms, matrices: Number, values: Number) -> Number:
     """`matrices @ values` for an expansion, whose rows have only a few entries each."""
+    if not isinstance(values, DoubleDouble):
+        return matrices @ values
     backend, size = backend_for(values), terms.size
     columns = _filled_columns(terms)
     entries = take(
-        reshape(matrices, (-1, size * size)), columns + size * np.arange(size)[:, None], 1
+        reshape(matrices, (matrices.shape[0], size * size)),
+        columns + size * np.arange(size)[:, None],
+        1,
     )
     result = as_double_double(backend.xp.zeros_like(rounded(values)))
     for k in range(columns.shape[1]):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs.encoding import Category
 from ..inputs.options import Options
 from ..libraries import Array, backend_of
 from ..libraries.lazy import cached_property
@@ -25,13 +26,24 @@ class Polynomial(Terms):
     """With `u = x - shift`, a term is its parent times one `u`. Without an intercept the first
     factor is `x` itself, so that every term vanishes at the origin whatever the shift.
 
-    `polynomial_of` makes them, so that equal ones share their tables.
+    Only the `powered` features have higher terms than their own. `polynomial_of` makes them, so
+    that equal ones share their tables.
     """
 
-    def __init__(self, features: int, degree: int, interactions: bool, intercept: bool) -> None:
-        self._key = features, degree, interactions, intercept
-        self.features, self.degree, self.interactions, self.intercept = self._key
-        self.size = math.comb(features + degree, degree) if interactions else 1 + features * degree
+    def __init__(
+        self,
+        features: int,
+        degree: int,
+        interactions: bool,
+        intercept: bool,
+        powered: Sequence[int],
+        categories: tuple[Category, ...],
+    ) -> None:
+        self._key = features, degree, interactions, intercept, powered, categories
+        self.features, self.degree, self.interactions, self.intercept = self._key[:4]
+        self.powered, self.categories, count = powered, categories, len(powered)
+        self.size = math.comb(count + degree, degree) if interactions else 1 + count * degree
+        self.size += features - count
         self.is_linear, self.is_shifted = degree == 1, intercept or degree > 1
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -83,8 +95,8 @@ class Polynomial(Terms):
         for degree in range(2, self.degree + 1):
             current = np.flatnonzero(self.degrees == degree)
             parents, factors = by_degree[-1], u
-            if self.interactions:
-                parents = take(parents, self.parent[current] - previous[0], -1)
+            if self.interactions or len(self.powered) < self.features:
+                parents = take(parents, np.searchsorted(previous, self.parent[current]), -1)
                 factors = take(u, self.feature[current], -1)
             by_degree.append(times(parents, factors))
             previous = current
@@ -105,11 +117,12 @@ class Polynomial(Terms):
 
     @cached_property
     def monomials(self) -> list[Monomial]:
-        features, degrees = range(self.features), range(1, self.degree + 1)
+        features, higher, powered = range(self.features), range(2, self.degree + 1), self.powered
+        terms: list[Monomial] = [(), *((feature,) for feature in features)]
         if self.interactions:
             choose = itertools.combinations_with_replacement
-            return [(), *(term for degree in degrees for term in choose(features, degree))]
-        return [(), *((feature,) * degree for feature in features for degree in degrees)]
+            return terms + [term for degree in higher for term in choose(powered, degree)]
+        return sorted(terms + [(feature,) * degree for feature in powered for degree in higher])
 
     @cached_property
     def position(self) -> dict[Monomial, int]:
@@ -183,8 +196,20 @@ class Polynomial(Terms):
 
 
 @lru_cache(maxsize=16)
-def polynomial_of(features: int, degree: int, interactions: bool, intercept: bool) -> Polynomial:
-    return Polynomial(features, degree, interactions and degree > 1, intercept)
+def polynomial_of(
+    features: int,
+    degree: int,
+    interactions: bool,
+    intercept: bool,
+    powered: Sequence[int] | None = None,
+    categories: tuple[Category, ...] = (),
+) -> Polynomial:
+    """By default all the features are `powered`."""
+    if powered is None or degree == 1 or len(powered) == features:
+        powered = range(features)
+    elif not (powered and degree):
+        degree, powered = 1, range(features)
+    return Polynomial(features, degree, interactions and degree > 1, intercept, powered, categories)
 
 
 def polynomial_for(options: Options, features: int) -> Polynomial:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..inputs.encoding import Category
 from ..libraries import Array
 from ..numerics.double_double import Number
 from .scaling import ShiftedFeatures
@@ -38,6 +39,7 @@ class Terms(ABC):
     is_linear: bool = False  # whether there are no other terms than those
     is_shifted: bool  # whether the columns depend on the shift of the features
     tables: TermTables | None = None  # without them, only the array engine runs
+    categories: tuple[Category, ...] = ()  # where the features are indicators
 
     @property
     def first(self) -> int:

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..libraries import Array, backend_of
 from ..numerics.double_double import DoubleDouble, Number, as_double_double, rounded
 from ..numerics.powers_of_two import exactly_times, exponent_of
-from ..numerics.trees import tree_map
+from ..numerics.trees import take, tree_map
 
 
 class Spread(NamedTuple):
@@ -35,6 +37,10 @@ class Scaling(NamedTuple):
         """With 0 for what is not finite: after such a shift, every row would pass for a gap."""
         xp = backend_of(self.shift).xp
         return tree_map(lambda part: xp.where(xp.isfinite(part), part, 0.0), self)
+
+    def of_features(self, features: np.ndarray) -> "Scaling":
+        spread = self.spread and self.spread._replace(x=take(self.spread.x, features, 1))
+        return Scaling(take(self.shift, features, 1), self.y_shift, spread)
 
     def exponents(self) -> Exponents:
         assert self.spread is not None

@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 from dask.task_spec import DataNode
 
 from ...inputs.arrays import InvalidValue
+from ...inputs.dask_chunks import AS_BUILT, Grid, Span, grid_of
 from ...inputs.options import LABELS, Cluster, Options
 from ...inputs.prepare import response_of
 from ...inputs.shapes import RowMismatch, Shape
@@ -23,7 +24,6 @@ from ...results.state import Description, State
 from ...solution.merge import join_targets, with_equal_factors
 from ...solution.records import Solution
 from ..finish import finish
-from .chunks import AS_BUILT, Grid, Span, grid_of
 from .tasks import Answer, InvalidChunk, after_second_pass, answer_of, fault_of, needs_second_pass
 
 

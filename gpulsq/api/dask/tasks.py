@@ -15,6 +15,8 @@ from ...covariance.kinds import clusters_of, estimator_for
 from ...covariance.protocol import Share
 from ...covariance.second_pass import SecondPass
 from ...inputs.arrays import InvalidValue
+from ...inputs.dask_chunks import Cell, Chunk
+from ...inputs.encoding import encoded_as
 from ...inputs.faults import refuse_invalid
 from ...inputs.kinds import Values
 from ...inputs.labels import OnlyNullLabels
@@ -26,8 +28,7 @@ from ...results.state import Description, State
 from ...sources.batch import Batch
 from ..batch import solve_batch
 from ..job import start_job, task_of
-from ..partial import Partial, merge_partials, solve_partial, summarise_chunk, with_sample
-from .chunks import Cell, Chunk
+from ..partial import Partial, merge_partials, solve_partial, summarise_chunk
 
 FAN_IN = 8
 
@@ -127,15 +128,15 @@ def _fit(options: Options, inputs: Inputs) -> Answer:
 
 
 def _summarise(options: Options, inputs: Inputs) -> Partial | None:
-    summary = summarise_chunk(options, inputs)
-    return summary and with_sample(summary.on_host(), inputs.data)
+    summary = summarise_chunk(options, inputs, keeps_sample=True)
+    return summary and summary.on_host()
 
 
 def _solve(options: Options, total: Partial | None) -> Answer:
     _require_rows(total is not None)
     assert total is not None
     options.require_rows(total.rows)
-    return solve_partial(total)
+    return solve_partial(options, total)
 
 
 def _require_rows(rows: int) -> None:
@@ -145,6 +146,8 @@ def _require_rows(rows: int) -> None:
 
 def _share(options: Options, inputs: Inputs, answer: Answer) -> Share | None:
     """What these rows add to the robust covariance, on the host; None for no rows."""
+    if (encoding := answer[0].encoding) is not None and inputs.data.y.shape[1]:
+        inputs = encoded_as(encoding, inputs)
     data, solution = inputs.data, answer[1].solution
     estimator = None
     with suppress(OnlyNullLabels):  # then none of these rows is used

@@ -15,12 +15,14 @@ TILE_ROWS = 64
 TILES_PER_SUM = 16
 TILE_STRIDE = TILE_ROWS + 1  # keeps the columns of a tile out of each other's cache sets
 
-# The description of one array of the data. Strides are in bytes.
-ADDRESS, CODE, TICKS, BATCH_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COLUMNS, PART_FIELDS = range(8)
+# The description of one array of the data. Strides are in bytes. FIRST_LEVEL is -1, unless the
+# array holds codes and the columns are their indicators.
+ADDRESS, CODE, TICKS, BATCH_STRIDE, ROW_STRIDE, COLUMN_STRIDE, COLUMNS, FIRST_LEVEL = range(8)
+PART_FIELDS = 8
 
 # A thread's integer scratch: what each lane works on, then the rows of its tile.
 DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP = range(0, 8 * LANES, LANES)
-OUTPUT, TARGET_OUTPUT, OLDEST, BASE, ROWS = range(8 * LANES, 13 * LANES, LANES)
+OUTPUT, TARGET_OUTPUT, OLDEST, SKIPPED, BASE, ROWS = range(8 * LANES, 14 * LANES, LANES)
 INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 
 # The extra columns of a tile, after the terms and the targets.
@@ -105,8 +107,13 @@ class ScalingPart(NamedTuple):
 class WindowsPart(NamedTuple):
     """See `WindowRuns`."""
 
-    length: int
-    head: Address
+    head_start: Address
+    head_stop: Address
+    longest: int
+    starts: Address
+    fade: Address  # see `Fading.steps`
+    fade_stride: int
+    head_fade: Address  # by run: from the end of its head to the end of its carry
     carry: Address
     outputs: Address  # where each window's answer goes, or -1; None for its own number
 

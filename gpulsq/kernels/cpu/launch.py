@@ -27,12 +27,13 @@ from .job import (
     SharedPart,
     WindowsPart,
 )
-from .kernels import fit_kernel, windows_kernel
+from .kernels import fit_kernel
 from .lanes import LANES
 from .plan import MAX_LANE_ROWS, MAX_TILE_TARGETS, Launch, compact, scaling_part, spec_part
 from .repeated import RepeatedSums
 from .robust import robust_meat
 from .statistics import find_pvalues, find_unit_errors
+from .windows import SUFFIXES, windows_kernel
 
 FEWEST_SHARING = 128  # targets that repay a table of their design's products
 IDLE_PRODUCTS = 1 << 22  # up to so many, idle lanes cost less than the steps of a tall fit
@@ -114,22 +115,30 @@ class CpuKernels:
     def fit_windows(
         self, task: Task, runs: WindowRuns, chosen: np.ndarray | None, extended: bool
     ) -> Solution:
-        terms, layout, carry, outputs = task.terms, runs.layout, runs.carry, None
-        suffixes = (int(runs.head.max()) + 1) * packed_size(terms.size)
-        launch = Launch(terms, layout, extended, counts_rows=True, history=suffixes)
-        count = layout.data.y.shape[1] * layout.designs_per_set
-        if chosen is not None:
-            outputs, count = np.full(count, -1), len(chosen)
-            outputs[chosen] = np.arange(count)
+        terms, layout, carry, heads = task.terms, runs.layout, runs.carry, runs.heads
+        history = SUFFIXES + (heads.longest + 1) * packed_size(terms.size)
+        launch = Launch(terms, layout, extended, counts_rows=True, history=history)
+        (outputs, count), fade, head_fade = runs.outputs(chosen), None, None
         if isinstance(carry, DoubleDouble):
             carry = np.stack([carry.high, carry.low], axis=-1)
-        launch.parts.update(
-            windows=WindowsPart(
-                length=runs.window, head=runs.head, carry=compact(carry), outputs=outputs
-            ),
-            scaling=scaling_part(runs.scaling),
+        if runs.fading is not None:
+            assert layout.segments is not None
+            fade = runs.fading.steps()
+            head_fade = runs.fading.factor(heads.stop - 1, layout.segments.start - 1)
+        windows = WindowsPart(
+            head_start=heads.start,
+            head_stop=heads.stop,
+            longest=runs.bounds.longest,
+            starts=runs.bounds.starts,
+            fade=fade,
+            fade_stride=fade is not None and len(fade) > 1,
+            head_fade=head_fade,
+            carry=compact(carry),
+            outputs=outputs,
         )
-        solution = launch.solves(task, count, min(runs.window, self.run_length(terms) + TILE_ROWS))
+        launch.parts.update(windows=windows, scaling=scaling_part(runs.scaling))
+        sum_length = min(runs.bounds.longest, self.run_length(terms) + TILE_ROWS)
+        solution = launch.solves(task, count, sum_length)
         launch.run(windows_kernel, layout.count, layout.longest * (8 + terms.size))
         return solution
 

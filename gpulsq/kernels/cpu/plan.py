@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...inputs.convert import TICKS_PER_SECOND
+from ...inputs.convert import TICKS_PER_SECOND, stored
+from ...inputs.derived import Indicators, InUnit
 from ...inputs.layout import Layout, as_array
 from ...libraries.threads import in_parallel
 from ...numerics.powers_of_two import power_of_two
@@ -189,7 +190,7 @@ def _data_part(layout: Layout, counts_rows: bool) -> DataPart:
     data = layout.data
     # Features that many targets share are searched for gaps once here, not again for each.
     is_shared = data.drop and layout.designs_per_set > 64 * data.features
-    is_complete = is_shared and not any(np.isnan(part).any() for part in data.x)
+    is_complete = is_shared and not any(np.isnan(stored(part)).any() for part in data.x)
     return DataPart(
         parts=np.array(list(map(describe, data.parts)), np.int64),
         x_parts=len(data.x),
@@ -202,11 +203,13 @@ def _data_part(layout: Layout, counts_rows: bool) -> DataPart:
     )
 
 
-def describe(part: np.ndarray) -> list[int]:
-    ticks = TICKS_PER_SECOND[np.datetime_data(part.dtype)[0]] if part.dtype.kind in "mM" else 1
-    (batch, rows, columns), strides = part.shape, part.strides
+def describe(part: Any) -> list[int]:
+    array, first_level = stored(part), part.first if isinstance(part, Indicators) else -1
+    ticks = TICKS_PER_SECOND[np.datetime_data(array.dtype)[0]] if array.dtype.kind in "mM" else 1
+    ticks = part.ticks if isinstance(part, InUnit) else int(ticks)
+    (batch, rows, columns), strides = array.shape, array.strides
     strides = strides[0] * (batch > 1), strides[1] * (rows > 1), strides[2] * (columns > 1)
-    return [part.ctypes.data, dtype_code(part.dtype), int(ticks), *strides, columns]
+    return [array.ctypes.data, dtype_code(array.dtype), ticks, *strides, part.shape[2], first_level]
 
 
 def _layout_part(layout: Layout) -> LayoutPart:
@@ -234,8 +237,8 @@ def _blocks_part(layout: Layout, target_tiles: int, table: np.ndarray) -> Blocks
         return blocks(
             prefetched=len(data.x), by_row=down, by_block=by_block, by_tile=TILE_ROWS * down
         )
-    _, down, across = data.x[0].strides
-    if abs(across) > abs(down) and count >= data.x[0].shape[2] > 1:
+    _, down, across = stored(data.x[0]).strides
+    if abs(across) > abs(down) and count >= stored(data.x[0]).shape[2] > 1:
         by_row, by_block = LANES * down, across
     else:
         by_row = min(-(-LANES * down // count), 64)

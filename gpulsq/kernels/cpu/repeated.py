@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...inputs.convert import stored
 from ...inputs.data import Data
 from ...inputs.layout import Layout
 from ...numerics.arithmetic import pairwise_sum
@@ -29,7 +30,7 @@ class RepeatedSums:
 
     def __call__(self, data: Data) -> Number:
         """For data with the columns of the layout's, and any number of rows."""
-        parts = data.parts
+        parts = list(map(stored, data.parts))
         # With gaps, the launch also depends on where they are.
         form = not data.drop and [(part.shape, part.strides, part.dtype) for part in parts]
         if not form or form != self._form:

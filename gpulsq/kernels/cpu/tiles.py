@@ -30,6 +30,7 @@ from .job import (
     COLUMNS,
     DESIGN,
     FEATURES,
+    FIRST_LEVEL,
     FIRST_TARGET,
     IS_PRESENT,
     IS_USABLE,
@@ -127,9 +128,14 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
             position = job.spec.features
         elif index > job.data.x_parts:
             out, columns = advance(extra, WEIGHT * TILE_STRIDE), 1
+        shifts, is_coded = advance(shift, position), part[FIRST_LEVEL] >= 0
+        if is_coded:  # the codes are read unshifted, by the 0 that stands after all the shifts
+            shifts = advance(shift, job.spec.features + job.work.targets_per_tile)
         read_part(
-            job, lanes, part, index, out, columns, advance(shift, position), first, count, indexed
+            job, lanes, part, index, out, 1 if is_coded else columns, shifts, first, count, indexed
         )
+        if is_coded:
+            expand_codes(out, part[FIRST_LEVEL], columns, advance(shift, position), count)
         position += columns
         if job.data.drop and job.data.complete_parts <= index <= job.data.x_parts:
             for column in range(columns):
@@ -187,6 +193,20 @@ def read_part(
             advance(shifts, column), ahead, step,
         )  # fmt: skip
         column += 1 + paired
+
+
+@compiled
+def expand_codes(codes: Any, first_level: int, columns: int, shifts: Any, count: int) -> None:
+    """Turn a column of codes into shifted indicators, in place. A null stays NaN."""
+    for column in range(columns - 1, -1, -1):
+        out, level, shift = (
+            advance(codes, column * TILE_STRIDE),
+            first_level + column,
+            shifts[column],
+        )
+        for row in range(count):
+            code = codes[row]
+            out[row] = (where(code == level, code * 0.0 + 1.0, code * 0.0)) - shift
 
 
 @compiled

@@ -188,20 +188,25 @@ class CudaKernels:
     def fit_windows(
         self, task: Task, runs: WindowRuns, chosen: np.ndarray | None, extended: bool
     ) -> Solution:
-        assert chosen is None and not extended
+        assert not extended
         layout, on_device = runs.layout, loading.device_layout(runs.layout)
-        outputs = on_device.rows * layout.designs_per_set
-        solution = empty_solution(cupy.empty, cupy.empty, task.terms, outputs, 1)
+        (outputs, count), fading = runs.outputs(chosen), runs.fading
+        solution = empty_solution(cupy.empty, cupy.empty, task.terms, count, 1)
         device_runs = registers.DeviceRuns(
-            window=int(runs.window),
-            longest=layout.longest,
-            head=CUPY.from_host(runs.head),
+            longest_run=layout.longest,
+            longest_window=int(runs.bounds.longest),
+            starts=put_all(CUPY, runs.bounds.starts),
+            head_start=CUPY.from_host(runs.heads.start),
+            head_stop=CUPY.from_host(runs.heads.stop),
             carry=None if runs.carry is None else cupy.ascontiguousarray(runs.carry),
+            outputs=put_all(CUPY, outputs),
+            fade_rate=fading and -math.log(2) / fading.halflife,
+            times=fading and put_all(CUPY, fading.times),
         )
         registers.fit_windows(
             on_device.units * layout.longest, BLOCK,
             Fixed(spec_of(task)), on_device, loading.shifts_of(runs.scaling), device_runs,
-            _rules(task, layout, runs.window, extended), solution,
+            _rules(task, layout, runs.bounds.longest, extended), solution,
         )  # fmt: skip
         return solution
 

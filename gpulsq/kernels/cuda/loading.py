@@ -5,7 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ...inputs.convert import dtype_of, native, numbers_of
+from ...inputs.convert import Derived, dtype_of, native, numbers_of
 from ...inputs.data import Data
 from ...inputs.layout import Layout
 from ...inputs.segments import Segments, TrailingWindows
@@ -81,6 +81,8 @@ def _is_readable(part: Any) -> bool:
 def _readable(part: Any) -> Number:
     if _is_readable(part):
         return part
+    if isinstance(part, Derived):
+        return tree_map(cupy.ascontiguousarray, part.numbers(CUPY))
     part = native(part)
     dtype = dtype_of(part)
     if dtype in READABLE and not isinstance(part, DoubleDouble):

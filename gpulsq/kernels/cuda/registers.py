@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...solution.records import Solution
-from ...summary.gram import packed_size
 from ...summary.weights import ROW_COUNTS
 from ..scalar.spec import KernelSpec
 from .kernel import Kernel
@@ -12,7 +11,7 @@ from .pieces import Piece, Pieces
 from .reading import DeviceLayout, Shifts, Unit
 from .shift import Sampling, sampled_shifts
 from .solve import Place, Rules, solve_in_registers
-from .trace import Program, across_lanes, smaller, split, where
+from .trace import Program, across_lanes, exp, real, smaller, split, where
 
 LOADS_IN_FLIGHT = 16  # of one thread, to hide the latency of memory
 
@@ -20,10 +19,15 @@ LOADS_IN_FLIGHT = 16  # of one thread, to hide the latency of memory
 class DeviceRuns(NamedTuple):
     """What `WindowRuns` has beside its layout and scaling."""
 
-    window: Any
-    longest: Any
-    head: Any
+    longest_run: Any
+    longest_window: Any
+    starts: Any
+    head_start: Any
+    head_stop: Any
     carry: Any
+    outputs: Any
+    fade_rate: Any  # the logarithm of what a row fades to in one tick, or None
+    times: Any
 
 
 @Kernel
@@ -80,24 +84,36 @@ def fit_windows(
     rules: Rules,
     out: Solution,
 ) -> None:
-    """A thread for each window adds its head and its prefix, one run in all, to the carry."""
-    index, offset = split(program.index, runs.longest)
+    """A thread for each window adds its parts of the head and of the run to the carry."""
+    index, offset = split(program.index, runs.longest_run)
     program.leave_if(index >= layout.units)
     unit = Unit(program, layout, index)
     program.leave_if(offset >= unit.length)
-    shifts = unit.shifts(scaling, range(spec.features), spec.features)
-    behind = runs.head[unit.set] - (offset + 1)
-    behind = where(behind > 0, behind, 0)
-    first = offset + 1 - runs.window
+    output = unit.row_at(offset) * layout.per_set + unit.own_target
+    if runs.outputs is not None:
+        output = runs.outputs[output]
+        program.leave_if(output < 0)
+    shifts, end = unit.shifts(scaling, range(spec.features), spec.features), unit.start + offset
+    start = end + 1 - runs.longest_window if runs.starts is None else runs.starts[end]
+    start = where(start > runs.head_start[unit.set], start, runs.head_start[unit.set])
+    behind = runs.head_stop[unit.set] - start
 
     def position(count: Any) -> Any:
-        return where(count < behind, first + count, count - behind)
+        return where(count < behind, start - unit.start + count, count - behind)
 
-    sums = _sum_rows(unit, spec, shifts, 0, behind + offset + 1, 1, position)
+    def root_of_fade(offset: Any) -> Any:
+        earlier = unit.start + offset
+        age = end - earlier if runs.times is None else runs.times[end] - runs.times[earlier]
+        return exp(real(age) * runs.fade_rate * 0.5)
+
+    fade = None if runs.fade_rate is None else root_of_fade
+    sums = _sum_rows(unit, spec, shifts, 0, behind + offset + 1, 1, position, fade)
     if runs.carry is not None:
-        base = index * packed_size(spec.size)
-        sums = [value + runs.carry[base + entry] for entry, value in enumerate(sums)]
-    output = unit.row_at(offset) * layout.per_set + unit.own_target
+        carry = [runs.carry[index * len(sums) + entry] for entry in range(len(sums))]
+        if fade is not None:
+            root = fade(where(runs.head_stop[unit.set] < unit.start, -1, 0))
+            carry[:-ROW_COUNTS] = [value * (root * root) for value in carry[:-ROW_COUNTS]]
+        sums = [own + earlier for own, earlier in zip(sums, carry, strict=True)]
     solve_in_registers(program, spec, rules, sums, shifts, out, Place(output, output))
 
 
@@ -109,9 +125,10 @@ def _sum_rows(
     end: Any,
     lanes: int,
     position: Callable[[Any], Any] = lambda offset: offset,
+    root_of_fade: Callable[[Any], Any] | None = None,
 ) -> list[Any]:
     """The packed sums of a group of lanes, each of which takes every `lanes`-th row."""
-    program, is_weighted = unit.program, unit.layout.is_weighted
+    program, is_weighted = unit.program, unit.layout.is_weighted or root_of_fade is not None
     pairs = [(i, j) for i in range(spec.size + 1) for j in range(i + 1)]
     products = [program.accumulator(0.0) for _ in pairs]
     row_counts = [program.variable(0.0) for _ in range(ROW_COUNTS * is_weighted)]
@@ -120,8 +137,11 @@ def _sum_rows(
     def add_rows(count: int) -> None:
         for first in program.loop(offset, end - (count - 1) * lanes, count * lanes):
             offsets = [position(first + ahead * lanes) for ahead in range(count)]
-            for row in [unit.load(at, range(spec.features)) for at in offsets]:
+            for at, row in [(at, unit.load(at, range(spec.features))) for at in offsets]:
                 columns, counts = unit.columns(spec, row, shifts)
+                if root_of_fade is not None:
+                    root = root_of_fade(at)
+                    columns = [column * root for column in columns]
                 for total, (i, j) in zip(products, pairs, strict=True):
                     total += columns[j] * columns[i]
                 for total, value in zip(row_counts, counts, strict=False):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...inputs.convert import stored
 from ...kernels.engine import Engine
 from ...solution.records import REDO, Solution, Status
 from ...solution.task import Task
@@ -36,4 +37,4 @@ class SharedDesign(Stage):
 
 
 def _is_one_design(part: Any) -> bool:
-    return part.shape[0] == 1 or getattr(part, "strides", [None])[0] == 0
+    return part.shape[0] == 1 or getattr(stored(part), "strides", [None])[0] == 0

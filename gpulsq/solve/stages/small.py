@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ...inputs.convert import stored
 from ...kernels.engine import Engine
 from ...kernels.scalar.solve import solve_problem
 from ...kernels.scalar.spec import (
@@ -82,7 +83,7 @@ class SmallProblem(Stage):
     def _sums_of_rows(self, terms: Terms, source: Any) -> SmallSums:
         data = source.data
         if isinstance(source, Batch) and data.y.shape[::2] == (1, 1):
-            has_gaps = data.drop and any(np.isnan(part).any() for part in data.parts)
+            has_gaps = data.drop and any(np.isnan(stored(part)).any() for part in data.parts)
             rows = rows_of(data if has_gaps == data.drop else data._replace(drop=False), NUMPY)
         else:
             rows = source.read(NUMPY, range(source.longest))

@@ -30,16 +30,17 @@ class WindowKernel(Stage):
 
     def solve(self, task: Task, engine: Engine, source: Windows) -> Solution:
         assert engine.kernels is not None
-        runs = with_carry(source.runs, engine, task.terms, self.extended)
+        runs = source.runs
         if source.chosen is not None:
             runs = runs.select(np.flatnonzero(np.bincount(source.ends[0])))
+        runs = with_carry(runs, engine, task.terms, self.extended)
         return engine.kernels.fit_windows(task, runs, source.chosen, self.extended)
 
 
 class WindowScan(Stage):
     """Running sums in double-double, and the rank-revealing solve.
 
-    The windows of a span share a shift, which may lie too far from some of them. Those are tried
+    The windows of a run share a shift, which may lie too far from some of them. Those are tried
     again with the shift of one among themselves.
     """
 

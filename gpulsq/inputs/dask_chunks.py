@@ -15,21 +15,23 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from ...inputs.arrays import values_of
-from ...inputs.axes import KeptAxes, agreed_axes, axes_of, problem_axes
-from ...inputs.data import EVERYTHING
-from ...inputs.features import column_names
-from ...inputs.frames import frame_of
-from ...inputs.kinds import Values
-from ...inputs.labels import grouping_of, null_rule
-from ...inputs.options import LABELS
-from ...inputs.shapes import Shape, split_x, targets_of, weight_layout
-from ...libraries.lazy import cached_property
-from .joining import joined_chunks
+from ..libraries.lazy import cached_property
+from .arrays import values_of
+from .axes import KeptAxes, agreed_axes, axes_of, problem_axes
+from .dask_joining import joined_chunks
+from .data import EVERYTHING
+from .features import column_names
+from .frames import frame_of
+from .kinds import Values
+from .labels import grouping_of, null_rule
+from .options import LABELS
+from .shapes import Shape, split_x, targets_of, weight_layout
 
 UNKNOWN: Any = math.nan  # one object, so that shapes which hold it compare equal
 # Dask's only optimisation of these graphs takes time that grows with the square of the chunks.
 AS_BUILT: dict[str, Any] = {"optimize_graph": False}
+
+PROBLEMS = "problems"  # an argument like `LABELS`, whose values are kept as they are
 
 Span = tuple[int, int]
 
@@ -40,6 +42,7 @@ class Chunk(NamedTuple):
     values: tuple[Delayed, ...]
     corners: dict[str, Shape]  # the argument of each value, and where in it the value starts
     start: Shape  # the same along the batch axes and the rows
+    rows: Span
 
 
 class Cell(NamedTuple):
@@ -80,6 +83,11 @@ class Argument:
                 raise TypeError(
                     f"{name} is a Dask {type(value).__name__}; fit takes Dask arrays, frames and "
                     "series. Compute it, or convert it with dask.array.from_delayed."
+                )
+            if name == "X" and (unknown := _with_unknown_levels(value._meta)):
+                raise ValueError(
+                    f"Column {unknown[0]!r} of X does not declare its levels, which all the "
+                    "partitions must share. Use .categorize() or a CategoricalDtype."
                 )
             # Tuning joins partitions by how many columns are read, so differently in X and y.
             with dask.config.set({"optimization.tune.active": False}):
@@ -129,7 +137,8 @@ class Argument:
             return dask.delayed(_sliced(cuts, self.is_frame, self.value), traverse=False)
         index, within = [], []
         for (start, stop), edges in zip(spans, self.edges, strict=True):
-            index.append(at := int(np.searchsorted(edges, start, "right")) - 1)
+            at = int(np.searchsorted(edges, start, "right")) - 1
+            index.append(at := min(at, len(edges) - 2))  # an axis may be empty
             first, last = edges[at : at + 2].tolist()
             is_whole = (start, stop) == (first, last)
             within.append(EVERYTHING if is_whole else slice(start - first, stop - first))
@@ -138,11 +147,11 @@ class Argument:
         return block if all(cut is EVERYTHING for cut in within) else dask.delayed(sliced)(block)
 
 
-def grid_of(given: dict[str, Any], measure: bool) -> Grid:
+def grid_of(given: dict[str, Any], measure: bool, joins: bool = True) -> Grid:
     """`given` has "X", "y" and perhaps "weights", "sigma" and `LABELS`.
 
     Unless `measure`, chunks of unknown length are paired in order wherever their numbers agree,
-    which spares a pass over the data.
+    which spares a pass over the data. If it `joins`, small chunks become larger ones.
     """
     labels = given.get(LABELS)
     encode = not (labels is None or dask.is_dask_collection(labels) or frame_of(labels, LABELS))
@@ -181,7 +190,7 @@ def grid_of(given: dict[str, Any], measure: bool) -> Grid:
         if is_paired and argument.chunks:
             argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
     axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
-    if not is_paired:
+    if joins and not is_paired:
         _join_small_chunks(arguments, axes, len(batch))
     return Grid(
         batch=batch,
@@ -191,6 +200,17 @@ def grid_of(given: dict[str, Any], measure: bool) -> Grid:
         axes=kept_axes,
         feature_names=column_names(given["X"], arguments["X"].axes),
     )
+
+
+def _with_unknown_levels(meta: Any) -> list[Any]:
+    from dask.dataframe.utils import has_known_categories
+
+    frame = meta.to_frame() if meta.ndim == 1 else meta
+    return [
+        name
+        for name, own in frame.select_dtypes("category").items()
+        if not has_known_categories(own)
+    ]
 
 
 def _measure(arguments: list[Argument]) -> None:
@@ -206,7 +226,7 @@ def _axes(name: str, shape: Shape, batch: Shape, rows: int, targets: Shape) -> l
     row = len(batch)
     if name == "X":
         return [*range(row + 1), None][: len(shape)]
-    if name == LABELS:
+    if name in (LABELS, PROBLEMS):
         if shape[:1] != (rows,) or len(shape) > 2:
             raise ValueError(
                 f"{LABELS} needs one entry for each of {rows} rows, not shape {shape}."
@@ -247,7 +267,7 @@ def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> li
                 for axis, edges in zip(axes[name], argument.edges, strict=True)
             )
             values[name], corners[name] = argument.cut(own), tuple(start for start, _ in own)
-        return Chunk(tuple(values.values()), corners, corners["y"][: row + 1])
+        return Chunk(tuple(values.values()), corners, corners["y"][: row + 1], place[row])
 
     return [
         Cell(batch, targets, [chunk((*batch, rows, *targets)) for rows in spans[row]])

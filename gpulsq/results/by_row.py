@@ -1,0 +1,100 @@
+"""What a fit says of each row: predictions, intervals, residuals and influence."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..inputs.options import require_choice
+from ..libraries import Array, any_traced, imported, load
+from ..numerics.trees import put_all
+from . import influence
+from .new_rows import NewRows
+from .state import solved_of
+from .statistics import Statistics
+
+
+class Influence(NamedTuple):
+    leverage: Any
+    studentized: Any
+    cooks_distance: Any
+
+
+class ByRow(Statistics):
+    """With `groups`, each row goes by its own group; for a rolling fit, by its own window or, with
+    a `lag`, the one that ends so many rows (or distinct times) earlier."""
+
+    def predict(self, X: Any, *, groups: Any = None, lag: int = 0) -> Array:
+        """Fitted values, `(*batch, m, *targets)`, for `X` of shape `(m, M)` or `(*batch, m, M)`.
+
+        Frames are matched by column name. With `groups` or a rolling fit, `(m, *targets)`.
+        """
+        with self._new_rows(X, groups, lag) as rows:
+            return rows.export(rows.fitted())
+
+    def interval(
+        self,
+        X: Any,
+        level: float = 0.95,
+        kind: str = "mean",
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        groups: Any = None,
+        lag: int = 0,
+    ) -> tuple[Array, Array]:
+        """`(lower, upper)` for the mean response at `X`, or for a new `"observation"` there."""
+        self._require_errors()
+        require_choice("kind", kind, ("mean", "observation"))
+        with self._new_rows(X, groups, lag, weights, sigma) as rows:
+            centre, reach = rows.fitted(), rows.reach(level, kind, weights, sigma)
+            return rows.export(centre - reach), rows.export(centre + reach)
+
+    def residuals(self, X: Any, y: Any, *, groups: Any = None, lag: int = 0) -> Any:
+        """`y - predict(X)`, with the shape, the container and the labels of `y`; lazy if it is."""
+        return self._like_y(_residuals, 1, X=X, y=y, groups=groups, lag=lag)[0]
+
+    def influence(
+        self, X: Any, y: Any, *, weights: Any = None, sigma: Any = None, groups: Any = None
+    ) -> Influence:
+        """The leverage, externally studentized residual and Cook's distance of the fitted rows."""
+        self._require_errors()
+        given = {"X": X, "y": y, "weights": weights, "sigma": sigma, "groups": groups}
+        return Influence(*self._like_y(_influence, 3, **given))
+
+    def _like_y(self, function: Callable[..., Any], outputs: int, **given: Any) -> tuple[Any, ...]:
+        if (dask := imported("dask")) and dask.is_dask_collection(given["y"]):
+            from .lazy_rows import lazily
+
+            return lazily(self, function, outputs, given)
+        return function(self, **given)
+
+    @contextmanager
+    def _new_rows(self, X: Any, groups: Any, lag: int, *others: Any) -> Iterator[NewRows]:
+        fit: Statistics = self
+        if any_traced((X, *others)) and not any_traced(self._state):
+            fit = Statistics(self.description, put_all(load("jax"), self._state))
+        with fit._backend.context_for((fit._state, X, *others), fit._state.solution.targets.params):
+            solved = solved_of(fit.description, fit._state)
+            batch = self.shape[: len(self.shape) - len(self.description.targets)]
+            yield NewRows(self.description, solved, self._slots, batch, X, groups, lag)
+
+
+def _residuals(fit: ByRow, X: Any, y: Any, groups: Any = None, lag: int = 0) -> tuple[Any, ...]:
+    with fit._new_rows(X, groups, lag, y) as rows:
+        return (rows.like(y, rows.residuals(rows.observed(y)), has_unit=True),)
+
+
+def _influence(
+    fit: ByRow, X: Any, y: Any, weights: Any = None, sigma: Any = None, groups: Any = None
+) -> tuple[Any, ...]:
+    with fit._new_rows(X, groups, 0, y, weights, sigma) as rows:
+        root = 1 / rows.relative_noise(weights, sigma, "influence takes the rows'")
+        residuals = rows.residuals(rows.observed(y)) * root
+        leverage = rows.evaluate(influence.unit_leverage) * root**2 + 0.0 * residuals
+        of_problem = (
+            rows.evaluate(partial(influence.each_row, statistic))
+            for statistic in influence.STATISTICS
+        )
+        measures = influence.measures(residuals, leverage, *of_problem)
+        return tuple(rows.like(y, values, has_unit=False) for values in (leverage, *measures))

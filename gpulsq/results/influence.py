@@ -1,0 +1,37 @@
+"""How much each row sways a fit (Belsley, Kuh and Welsch)."""
+
+from collections.abc import Callable
+
+from ..libraries import Array, backend_of
+from ..numerics.double_double import Number
+from ..solution.accept import LEVERAGE_MARGIN
+from ..terms.protocol import Terms
+from . import inference
+from .prediction import terms_at
+from .state import Solved
+
+Statistic = Callable[[Terms, Solved], Array]
+STATISTICS = inference.sigma, inference.dof, inference.rank  # the last arguments of `measures`
+
+
+def unit_leverage(terms: Terms, solved: Solved, x: Number) -> Array:
+    """Of a row of weight 1."""
+    whitened, _ = inference.whiten(terms, solved, terms_at(terms, solved, x))
+    xp = backend_of(whitened).xp
+    return xp.vecdot(whitened, whitened) + 0.0 * solved.targets.residual[..., None]
+
+
+def each_row(statistic: Statistic, terms: Terms, solved: Solved, x: Number) -> Array:
+    values = statistic(terms, solved)[..., None]
+    return backend_of(values).xp.broadcast_to(values, (*values.shape[:3], x.shape[-2]))
+
+
+def measures(
+    residuals: Array, leverage: Array, sigma: Array, dof: Array, rank: Array
+) -> tuple[Array, Array]:
+    """The externally studentized residuals and Cook's distances, from weighted `residuals`."""
+    xp = backend_of(residuals).xp
+    rest = xp.where(1 - leverage > LEVERAGE_MARGIN, 1 - leverage, xp.nan)
+    internal = residuals / sigma / xp.sqrt(rest)
+    left_out = xp.clip(dof - internal**2, min=0.0) / inference.positive(dof - 1)
+    return internal / xp.sqrt(left_out), internal**2 * leverage / (rank * rest)
