@@ -8,7 +8,7 @@ from ..inputs.faults import targets_differ
 from ..inputs.labels import Grouping, grouping_of, null_rule
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
-from ..libraries import NUMPY, any_traced
+from ..libraries import any_traced
 from ..results.fit import Fit
 from ..solve.census import without_short_groups
 from ..solve.chunks import solve_rows
@@ -59,10 +59,6 @@ def table_inputs(caller: str, X: Any, y: Any, weights: Any, sigma: Any, options:
 
 
 def grouping_for(job: Job, groups: Any) -> Grouping:
-    inputs, sort = job.inputs, None
-    if job.engine.kernels is not None and job.engine.backend is NUMPY:
-        from ..kernels.cpu.sorting import counting_sort
-
-        sort = counting_sort
+    inputs, sort = job.inputs, job.engine.sort
     rows, on_null = inputs.data.y.shape[1], null_rule("groups", job.options.missing)
     return grouping_of(groups, "groups", rows, inputs.row_labels, on_null, job.engine.card, sort)

@@ -90,7 +90,7 @@ class Job:
             target_names=inputs.target_names,
             single_precision=self.task.terms.is_linear and inputs.is_single_precision,
             backend=self.engine.backend_name,
-            engine=self.engine.name,
+            engine=(self.engine.for_codes or self.engine).name,
             cov=str(self.options.cov),
             weighting=None if data.weights is None else "sigma" if data.is_sigma else "weights",
             penalised=self.task.ridge is not None,

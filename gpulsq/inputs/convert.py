@@ -9,6 +9,7 @@ import numpy as np
 
 from ..libraries import NUMPY, Array, Backend, backend_of, put
 from ..numerics.double_double import DoubleDouble, Number, rounded, two_sum
+from ..numerics.indexing import slices
 from ..numerics.trees import concat, put_all, tree_map
 
 EXACT = 2.0**-100  # the rounding of integers and times, which are read in double-double
@@ -109,7 +110,7 @@ def native(part: Any) -> Array:
         return native(part[:, :, :])
     if isinstance(part, Derived):
         part = part.of(native(part.values))
-        return part if part.is_read_in_place else rounded(part.numbers(backend_of(part.values)))
+        return part if part.is_read_in_place else _worked_out(part)
     kind, values = part.dtype.kind, np.asarray(part)
     if kind in "mM":
         unit = np.datetime_data(part.dtype)[0]
@@ -125,6 +126,14 @@ def native(part: Any) -> Array:
     if np.ma.is_masked(part):
         values[part.mask] = "NaT" if values.dtype.kind in "mM" else np.nan
     return values
+
+
+def _worked_out(part: Derived) -> Array:
+    backend, (batch, rows, columns) = backend_of(part.values), part.shape
+    step = backend.block_values // (4 * batch * columns)
+    if backend is not NUMPY or rows <= step:
+        return rounded(part.numbers(backend))
+    return NUMPY.join(lambda cut: rounded(part[:, cut, :].numbers(NUMPY)), slices(rows, step), 1)
 
 
 def numbers_of(block: Any, backend: Backend) -> Number:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..inputs.data import Data
 from ..inputs.options import Options
+from ..inputs.sorting import Sort
 from ..libraries import NUMPY, Backend, BackendError, imported, load
 from ..libraries.origin import Origin
 from ..terms.levels import coded_model, has_many_levels
@@ -24,7 +25,7 @@ class Engine(NamedTuple):
     kernels: Kernels | None = None
     interprets: bool = False  # whether a few small problems may be solved in plain Python
     report_progress: Callable[[int], object] | None = None  # told how much of y has been read
-    for_codes: "Engine | None" = None  # if only a model's many levels keep it from the kernels
+    for_codes: "Engine | None" = None  # the host's kernels, for a model with many levels
 
     @property
     def name(self) -> str:
@@ -36,6 +37,15 @@ class Engine(NamedTuple):
         if self.backend.name != "cupy":
             return None
         return imported("cupy").cuda.Device(self.device).id
+
+    @property
+    def sort(self) -> Sort | None:
+        """A quicker sort of codes on the host, if it has one."""
+        if self.kernels is None or self.backend is not NUMPY:
+            return None
+        from .cpu.sorting import counting_sort
+
+        return counting_sort
 
     def holds(self, data: Data) -> bool:
         """Whether it can read all of `data` as it lies."""
@@ -72,14 +82,13 @@ def choose_engine(
     found = (
         "method='qr' does not use them" if options.method == "qr" else _with_kernels(array, terms)
     )
-    if isinstance(found, Engine):
-        return found
-    if options.engine == "auto" and has_many_levels(terms) and backend is NUMPY:
-        for_codes = _with_kernels(array, coded_model(terms).terms)
-        return array._replace(for_codes=for_codes) if isinstance(for_codes, Engine) else array
-    if options.engine == "kernel":
+    if isinstance(found, str) and options.engine == "kernel":
         raise BackendError(f"engine='kernel' cannot run: {found}. Pass engine='auto' or 'array'.")
-    return array
+    engine = array if isinstance(found, str) else found
+    if not has_many_levels(terms):
+        return engine
+    for_codes = _with_kernels(Engine("numpy", NUMPY), coded_model(terms).terms)
+    return engine if isinstance(for_codes, str) else engine._replace(for_codes=for_codes)
 
 
 def _with_kernels(array: Engine, terms: Terms) -> Engine | str:

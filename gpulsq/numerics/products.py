@@ -56,21 +56,24 @@ def column_sums(values: Number) -> Number:
     return inner_products(ones, values)[..., 0, :]
 
 
-def sums_by_key(values: DoubleDouble, keys: np.ndarray, count: int) -> DoubleDouble:
-    """Of NumPy's (designs, rows, columns), as (designs, count, columns). The (designs, rows) `keys`
-    number the sums of all the designs. Like `_exact_product`, it adds slices of few bits."""
-    from scipy.sparse import csc_array
+def sums_by_key(values: DoubleDouble | None, keys: np.ndarray, count: int) -> DoubleDouble:
+    """(designs, count) from NumPy's (designs, rows) `values`, or from ones for a single design.
 
-    designs, rows, columns = values.shape
-    entries = np.ones(keys.size), keys.ravel(), np.arange(keys.size + 1)
-    members = csc_array(entries, shape=(designs * count, keys.size))
-    largest = np.abs(values.high.mT).max(axis=2)[:, None, :]
+    Like `_exact_product`, it adds slices of so few bits that their sums do not round.
+    """
+    if values is None:
+        return as_double_double(np.bincount(keys, minlength=count)[None].astype(float))
+    designs, rows = values.shape
+    keys = (keys + np.arange(designs)[:, None] * count).ravel()
+    largest = np.abs(values.high).max(axis=1, keepdims=True)
     rest, coarse, slices = values.high, power_of_two(exponent_of(largest)) * 12.0 * rows, []
     for _ in range(2):
         slices.append((rest + coarse) - coarse)
         rest, coarse = rest - slices[-1], coarse * (rows * 2.0**-51)
-    sums = [members @ part.reshape(-1, columns) for part in (*slices, rest + values.low)]
-    return reshape(as_double_double(sums[0]) + sums[1] + sums[2], (designs, count, columns))
+    sums = [
+        np.bincount(keys, part.ravel(), designs * count) for part in (*slices, rest + values.low)
+    ]
+    return reshape(as_double_double(sums[0]) + sums[1] + sums[2], (designs, count))
 
 
 def _plain_product(left: Array, right: Array) -> Array:

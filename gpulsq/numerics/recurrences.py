@@ -29,12 +29,20 @@ def cut_into_runs(starts: Any, most: int, cuts: Any) -> int:
     return count
 
 
-def add_up_fading(fade: Any, sums: Any, squares: Any) -> None:
-    """Cumulative sums down the columns, in place. Each step multiplies what came before by its
-    `fade` in `sums`, and by the square of that in `squares`."""
-    for position in range(1, len(sums)):
-        factor = fade[position]
-        for column in range(sums.shape[1]):
-            sums[position, column] += factor * sums[position - 1, column]
-        for column in range(squares.shape[1]):
-            squares[position, column] += factor * factor * squares[position - 1, column]
+def add_up_fading(steps: Any, power: int, edges: Any, sums: Any) -> None:
+    """Cumulative sums down the columns of each group, in place. Each position multiplies what came
+    before by its entry of `steps`, or by the square of that if the `power` is 2."""
+    for group in range(len(edges) - 1):
+        for position in range(edges[group] + 1, edges[group + 1]):
+            factor = steps[position] * steps[position] if power == 2 else steps[position]
+            for column in range(sums.shape[1]):
+                sums[position, column] += factor * sums[position - 1, column]
+
+
+def fade_to_ends(steps: Any, starts: Any, stops: Any, factors: Any) -> None:
+    """For each position of some segments, the product of the `steps` after it in its own."""
+    for segment in range(len(starts)):
+        factor = 1.0
+        for position in range(stops[segment] - 1, starts[segment] - 1, -1):
+            factors[position] = factor
+            factor *= steps[position]

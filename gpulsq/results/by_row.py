@@ -29,7 +29,7 @@ class ByRow(Statistics):
 
         Frames are matched by column name. With `groups` or a rolling fit, `(m, *targets)`.
         """
-        with self._new_rows(X, groups, lag) as rows:
+        with self._new_rows(X, groups, lag, has_errors=False) as rows:
             return rows.export(rows.fitted())
 
     def interval(
@@ -70,18 +70,22 @@ class ByRow(Statistics):
         return function(self, **given)
 
     @contextmanager
-    def _new_rows(self, X: Any, groups: Any, lag: int, *others: Any) -> Iterator[NewRows]:
+    def _new_rows(
+        self, X: Any, groups: Any, lag: int, *others: Any, has_errors: bool = True
+    ) -> Iterator[NewRows]:
         fit: Statistics = self
         if any_traced((X, *others)) and not any_traced(self._state):
             fit = Statistics(self.description, put_all(load("jax"), self._state))
         with fit._backend.context_for((fit._state, X, *others), fit._state.solution.targets.params):
-            solved = solved_of(fit.description, fit._state)
+            solved = solved_of(
+                fit.description, fit._state if has_errors else fit._state._replace(faded=None)
+            )
             batch = self.shape[: len(self.shape) - len(self.description.targets)]
             yield NewRows(self.description, solved, self._slots, batch, X, groups, lag)
 
 
 def _residuals(fit: ByRow, X: Any, y: Any, groups: Any = None, lag: int = 0) -> tuple[Any, ...]:
-    with fit._new_rows(X, groups, lag, y) as rows:
+    with fit._new_rows(X, groups, lag, y, has_errors=False) as rows:
         return (rows.like(y, rows.residuals(rows.observed(y)), has_unit=True),)
 
 

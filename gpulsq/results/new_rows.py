@@ -23,11 +23,14 @@ from ..libraries import NUMPY, Array, backend_of, viewed
 from ..libraries.origin import common_card, is_tensor
 from ..numerics.double_double import Number, rounded
 from ..numerics.indexing import slices
+from ..numerics.trees import take
 from ..sources.batch import CHUNK_VALUES
+from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from . import inference
 from .influence import each_row
 from .labelled import like
+from .level_effects import effect_tables, effects_at, without_indicators
 from .prediction import Evaluate, at_rows, fitted_values, for_fitted_values, terms_at
 from .quick_prediction import by_kernels, under_one_shift
 from .state import Description, Solved
@@ -148,8 +151,9 @@ class NewRows:
     def residuals(self, observed: Any) -> Array:
         return self._fitted_or_residuals(observed)
 
-    def evaluate(self, function: Evaluate) -> Array:
-        return self._by_chunks(partial(self._at_rows, function, self.solved), as_codes=False)
+    def evaluate(self, function: Evaluate, solved: Solved | None = None) -> Array:
+        of_rows = partial(self._at_rows, function, self.description.terms, solved or self.solved)
+        return self._by_chunks(of_rows, self._features(as_codes=False))
 
     def observed(self, y: Any) -> Any:
         """`y` as (batch, rows, targets), if it suits X and the fit."""
@@ -199,15 +203,13 @@ class NewRows:
             found = xp.ones_like(found) if description.weighting == "sigma" else found
             return times_critical(solved, found)[..., 0]
 
-        def evaluate(function: Evaluate) -> Array:
-            return self._by_chunks(partial(self._at_rows, function, solved), as_codes=False)
-
         if kind == "mean":
-            return evaluate(of_mean)
+            return self.evaluate(of_mean, solved)
         relative = self.relative_noise(
             weights, sigma, "an observation interval takes the new points'"
         )
-        return xp.hypot(evaluate(of_mean), evaluate(partial(each_row, noise)) * relative)
+        of_noise = self.evaluate(partial(each_row, noise), solved)
+        return xp.hypot(self.evaluate(of_mean, solved), of_noise * relative)
 
     def relative_noise(self, weights: Any, sigma: Any, needs: str) -> Any:
         """The standard deviation of each observation, over that of a row of weight 1."""
@@ -263,27 +265,62 @@ class NewRows:
         return values if encoding is None else in_time_unit(values, kinds, encoding.time_unit)
 
     def _fitted_or_residuals(self, y: Any) -> Array:
-        solved, description = for_fitted_values(self.solved), self.description
+        terms, solved = self.description.terms, for_fitted_values(self.solved)
+        if not terms.categories:
+            return self._of_numbers(terms, solved, self._features(as_codes=False), y)
+        coded, parts = coded_model(terms), self._features(as_codes=True)
+        columns = [part for part in parts for _ in range(part.shape[2])]
+        codes = [columns[at] for at in coded.codes]
+        numbers = tuple(part for part in parts if not any(part is own for own in codes))
+        numbers = numbers or (np.empty((1, self.rows, 0)),)
+        values = self._of_numbers(coded.numeric, without_indicators(terms, solved), numbers, y)
+        tables = effect_tables(terms, solved)
+        if self.groups is None and self.slots is not None:
+            tables = [take(table, self.slots) for table in tables]
 
-        def of_rows(solved: Solved, parts: tuple[Any, ...], cut: slice, y: Any = y) -> Array:
-            y = None if y is None else y[:, cut, :]
-            is_quick = description.engine == "kernel" and self.slots is None and self.groups is None
-            values = by_kernels(description.terms, solved, parts, y) if is_quick else None
-            return self._at_rows(fitted_values, solved, parts, cut, y) if values is None else values
+        def with_effects(cut: slice) -> Array:
+            groups, found = None if self.groups is None else self.groups[cut], values[:, cut, :]
+            for table, own in zip(tables, codes, strict=True):
+                effects = effects_at(table, own[:, cut, :], groups)
+                found = found + effects if y is None else found - effects
+            return found
 
+        step = self.backend.block_values // (4 * values.shape[0] * values.shape[2])
+        return self.backend.join(with_effects, slices(self.rows, step), 1) if self.rows else values
+
+    def _of_numbers(self, terms: Terms, solved: Solved, parts: tuple[Any, ...], y: Any) -> Array:
         is_plain = self.groups is None and self.slots is None and self.backend is NUMPY
+
+        def of_all(solved: Solved, y: Any) -> Array:
+            def of_rows(parts: tuple[Any, ...], cut: slice) -> Array:
+                own, values = None if y is None else y[:, cut, :], None
+                if is_plain and self.description.engine == "kernel":
+                    values = by_kernels(terms, solved, parts, own)
+                if values is None:
+                    values = self._at_rows(fitted_values, terms, solved, parts, cut, own)
+                return values
+
+            return self._by_chunks(of_rows, parts)
+
         if not (is_plain and (shared := under_one_shift(solved))):
-            return self._by_chunks(partial(of_rows, solved), as_codes=True)
-        values, others = self._by_chunks(partial(of_rows, shared[0]), as_codes=True), shared[1]
+            return of_all(solved, y)
+        values, others = of_all(shared[0], y), shared[1]
         if len(others):
-            own = partial(of_rows, solved.pick(others, 1), y=None if y is None else y[..., others])
-            values[..., others] = self._by_chunks(own, as_codes=True)
+            values[..., others] = of_all(
+                solved.pick(others, 1), None if y is None else y[..., others]
+            )
         return values
 
     def _at_rows(
-        self, function: Evaluate, solved: Solved, parts: tuple[Any, ...], cut: slice, y: Any = None
+        self,
+        function: Evaluate,
+        terms: Terms,
+        solved: Solved,
+        parts: tuple[Any, ...],
+        cut: slice,
+        y: Any = None,
     ) -> Array:
-        backend, terms = self.backend, self.description.terms
+        backend = self.backend
         budget = 1 << 62 if backend.name == "jax" else backend.block_values // 2
         groups = None if self.groups is None else self.groups[cut]
         return backend.partitioned(
@@ -294,12 +331,14 @@ class NewRows:
             axes=2,
         )
 
+    def _features(self, as_codes: bool) -> tuple[Any, ...]:
+        encoding = self.description.encoding
+        return self.parts if encoding is None else encoding.features(self.parts, as_codes)
+
     def _by_chunks(
-        self, function: Callable[[tuple[Any, ...], slice], Array], as_codes: bool
+        self, function: Callable[[tuple[Any, ...], slice], Array], parts: tuple[Any, ...]
     ) -> Array:
         """`function` of the features of some rows, which are converted a chunk at a time."""
-        encoding = self.description.encoding
-        parts = self.parts if encoding is None else encoding.features(self.parts, as_codes)
         if all(map(is_native, parts)) or not self.rows:
             return function(tuple(map(native, parts)), slice(0, self.rows))
 

@@ -10,9 +10,8 @@ from ..libraries import Array, backend_of
 from ..numerics.double_double import DoubleDouble, Number, rounded
 from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
-from ..numerics.trees import concat, reshape, take, tree_map
+from ..numerics.trees import concat, reshape, tree_map
 from ..terms.columns import constant_column, term_columns
-from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
 from .state import Solved
@@ -28,9 +27,6 @@ def terms_at(terms: Terms, solved: Solved, x: Number) -> Array:
 
 
 def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
-    """A categorical column comes as its codes."""
-    if terms.categories:
-        return _by_levels(terms, solved, x)
     (designs, targets), xp = solved[:2], backend_of(solved.targets.status).xp
     constant = targets.y_shift[..., None] + targets.internal[..., :1]
     if terms.is_linear:  # the slopes are the same under every shift and scale
@@ -42,42 +38,6 @@ def fitted_values(terms: Terms, solved: Solved, x: Number) -> Array:
     # One product, in the order in which the caller gets it, with the large constant added last.
     columns = concat([columns, constant_column(columns, None)], -1)
     return (columns @ xp.concat([slopes, constant], axis=-1).mT).mT
-
-
-def _by_levels(terms: Terms, solved: Solved, x: Number) -> Array:
-    """The model without its indicators, plus the effect of each row's levels."""
-    coded, (designs, targets), backend = (
-        coded_model(terms),
-        solved[:2],
-        backend_of(solved.targets.status),
-    )
-    xp, values, start = backend.xp, 0.0, 0
-    for category, column in zip(terms.categories, coded.codes, strict=True):
-        effects = take(targets.params, terms.linear[category.features], -1)
-        offset = xp.vecdot(effects, take(designs.shift, np.array(category.features), -1))
-        effects = concat([xp.zeros_like(effects[..., :1])] * category.first + [effects], -1)
-        effects = effects - offset[..., None] * float(terms.intercept)
-        if solved.absent is not None:
-            effects = xp.where(solved.absent[..., start : start + category.levels], xp.nan, effects)
-        codes, start = rounded(x)[..., int(column)], start + category.levels
-        index = xp.astype(xp.where(xp.isnan(codes), 0.0, codes), xp.int32)
-        index = xp.broadcast_to(index, (*effects.shape[:3], codes.shape[-1]))
-        values = values + xp.take_along_axis(effects, index, axis=-1) + 0.0 * codes
-    rest = Solved(
-        designs._replace(
-            **{
-                name: take(getattr(designs, name), coded.features, -1)
-                for name in ("shift", "exponent")
-            }
-        ),
-        targets._replace(
-            **{
-                name: take(getattr(targets, name), coded.places, -1)
-                for name in ("params", "internal")
-            }
-        ),
-    )
-    return values + fitted_values(coded.numeric, rest, take(x, coded.numbers, -1))
 
 
 def residuals_of(terms: Terms, solved: Solved, x: Number, y: Number) -> Array:
@@ -117,8 +77,7 @@ def at_rows(
     xp, (batch, designs, width) = backend.xp, solved.targets.status.shape
     batch = batch if slots is None else len(slots)
     own_rows, rows = parts[0].shape[0] > 1, parts[0].shape[1]
-    is_coded = bool(terms.categories) and evaluate is fitted_values
-    cost = (coded_model(terms).terms if is_coded and groups is None else terms).size + width
+    cost = terms.size + width
 
     def block(solved: Solved, x: Any, y: Any) -> Array:
         """For x of shape (batch or 1, rows, features)."""
@@ -154,7 +113,7 @@ def at_rows(
         cuts = slices(rows, budget // (cost * designs * held))
         return backend.join(own_group, cuts, 0)[None, :, 0, :]
     step = max(budget // (cost * designs), 16)
-    is_product = evaluate is fitted_values and y is None and not is_coded
+    is_product = evaluate is fitted_values and y is None
     if is_product and batch * designs == 1 and rows * terms.size <= budget:
         step = rows  # the one block is the result itself
 

@@ -20,7 +20,7 @@ def by_kernels(terms: Terms, solved: Solved, parts: tuple[Any, ...], y: Any) -> 
     """The fitted values or, with a `y`, the residuals; None where no kernel suits."""
     (batch, designs, width), rows = solved.targets.status.shape, parts[0].shape[1]
     arrays = [solved.targets.status, *map(stored, parts), y]
-    if designs > 1 or terms.categories or any(backend_of(part) is not NUMPY for part in arrays):
+    if designs > 1 or terms.tables is None or any(backend_of(part) is not NUMPY for part in arrays):
         return None
     if batch * rows * (terms.size + width) < 4 * KERNEL_VALUES or not is_native(y):
         return None
@@ -48,5 +48,4 @@ def under_one_shift(solved: Solved) -> tuple[Solved, np.ndarray] | None:
     others = np.unique(np.flatnonzero(differs) // max(differs.shape[3], 1) % count)
     if 2 * len(others) > count:
         return None
-    targets, absent = tree_map(lambda part: part.swapaxes(1, 2), (solved.targets, solved.absent))
-    return Solved(usual, targets, absent=absent), others
+    return Solved(usual, tree_map(lambda part: part.swapaxes(1, 2), solved.targets)), others

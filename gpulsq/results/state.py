@@ -109,13 +109,14 @@ def solved_of(description: Description, state: State) -> Solved:
 
 
 def _rescaled(solution: Solution, faded: FadedCounts) -> Solution:
-    (designs, targets), xp = solution, backend_of(faded.scale).xp
-    root = xp.sqrt(faded.scale)[..., None]
+    (designs, targets), xp = solution, backend_of(faded.sums).xp
+    scale = faded.scale
+    root = xp.sqrt(scale)[..., None]
     designs = designs._replace(
         factor=designs.factor / root,
         unit_error=designs.unit_error / root,
-        nobs=xp.minimum(faded.rows, designs.nobs),
-        log_weight=faded.log_weight,
+        nobs=xp.minimum(faded.sums * scale, designs.nobs),
+        log_weight=0.0 * scale if faded.log_weights is None else faded.log_weights * scale,
     )
     return Solution(
         designs, targets._replace(residual=targets.residual * root, total=targets.total * root)

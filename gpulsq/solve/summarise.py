@@ -14,6 +14,7 @@ from ..numerics.scalar import is_finite
 from ..solution.accept import LAST_DIGITS_ROWS
 from ..solution.records import REDO, Status, hides_underflow
 from ..solution.task import Task
+from ..sources.levels import by_level
 from ..sources.protocol import Source
 from ..sources.rows import RowSource
 from ..summary.column_stats import fitted_to_terms
@@ -75,7 +76,8 @@ def summarise_rows(
         # So few rows may be the whole problem, which then needs 13 digits. `Fit.method` should say
         # "extended" only if the final solve uses them. Sums by level are always made so.
         stages = [SumChunk("cholesky", extended=True)]
-    checked, method, _ = escalate(stages, task, engine, source.placed(engine), refuse_invalid)
+    placed = by_level(source) if has_many_levels(task.terms) else source.placed(engine)
+    checked, method, _ = escalate(stages, task, engine, placed, refuse_invalid)
     return Outcome(checked.summary, method)
 
 

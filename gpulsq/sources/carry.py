@@ -15,6 +15,7 @@ from ..libraries import NUMPY, to_host
 from ..numerics.arithmetic import diagonal
 from ..numerics.double_double import Number, rounded
 from ..numerics.powers_of_two import power_of_two
+from ..numerics.recurrences import fade_to_ends
 from ..numerics.trees import added, assign, concat, on_host, put_all, take, tree_map
 from ..summary.column_stats import fitted_to_terms
 from ..summary.gram import Summary, Sums, pack_sums
@@ -89,7 +90,9 @@ def _cell_summaries(
 ) -> Summary:
     backend = engine.backend
     if fading is not None:
-        cells = replace(cells, data=faded(cells.data, _factors_in(cells, fading)[None], backend))
+        cells = replace(
+            cells, data=faded(cells.data, _factors_in(cells, fading, engine)[None], backend)
+        )
 
     def sums_of(some: Groups, scaling: Scaling) -> Sums:
         def of_bundle(bundle: Groups) -> Sums:
@@ -123,11 +126,11 @@ def _cell_summaries(
     return Summary(scaling, sums)
 
 
-def _factors_in(cells: Groups, fading: Fading) -> np.ndarray:
+def _factors_in(cells: Groups, fading: Fading, engine: Engine) -> np.ndarray:
     """By row: what it has faded to by the end of its cell."""
-    segments, rows = cells.segments, cells.data.y.shape[1]
-    lengths = np.diff(segments.stop, prepend=0, append=rows)
-    factors = fading.factor(np.arange(rows), np.repeat(np.append(segments.stop, rows) - 1, lengths))
+    factors = np.zeros(cells.data.y.shape[1])
+    steps = np.broadcast_to(fading.steps, len(factors))
+    engine.compiled(fade_to_ends)(steps, cells.segments.start, cells.segments.stop, factors)
     if cells.order is not None:
         factors[to_host(cells.order)] = factors.copy()
     return factors

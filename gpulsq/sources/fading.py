@@ -1,5 +1,6 @@
 """Weights that halve with each half-life of a row's age."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,8 +9,10 @@ import numpy as np
 from ..inputs.convert import numbers_of, stored
 from ..inputs.data import Data
 from ..kernels.engine import Engine
-from ..libraries import Array, Backend, to_host
+from ..libraries import NUMPY, Array, Backend, to_host
+from ..libraries.lazy import cached_property
 from ..numerics.double_double import rounded
+from ..numerics.indexing import slices
 from ..numerics.recurrences import add_up_fading
 from ..summary.gram import Sums
 from ..summary.weights import weight_power
@@ -22,22 +25,29 @@ from .window_bounds import Bounds
 OLDEST_HALF_LIVES = 256
 
 
-class Fading(NamedTuple):
-    times: np.ndarray | None  # by position; None if they are the positions themselves
-    halflife: float
+class Fading:
+    def __init__(self, times: np.ndarray | None, halflife: float) -> None:
+        """The `times` are by position, or None if they are the positions themselves."""
+        self.times, self.halflife = times, halflife
 
     def factor(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         """What a row at the `earlier` position has faded to by the `later`; never above 1."""
         ages = later - earlier if self.times is None else self.times[later] - self.times[earlier]
         return self._after(ages)
 
+    @cached_property
     def steps(self) -> np.ndarray:
         """The factor from the position before each; a single one if all are the same."""
-        return self._after(np.ones(1) if self.times is None else np.diff(self.times, prepend=0))
+        if (times := self.times) is None:
+            return self._after(np.ones(1))
+
+        def of_positions(cut: slice) -> np.ndarray:
+            return self._after(np.diff(times[cut], prepend=times[max(cut.start - 1, 0)]))
+
+        return NUMPY.join(of_positions, slices(len(times), 1 << 16), 0)
 
     def _after(self, ages: np.ndarray) -> np.ndarray:
-        halvings = ages / -self.halflife
-        return np.exp2(np.minimum(halvings, 0.0, out=halvings), out=halvings)
+        return np.exp(np.maximum(ages, 0) * (-math.log(2) / self.halflife))
 
 
 def faded(data: Data, factors: np.ndarray, backend: Backend) -> Data:
@@ -63,11 +73,16 @@ class FadingWindows(Groups):
 
 
 class FadedCounts(NamedTuple):
-    """For each window, from the factors `d` of its usable rows."""
+    """For each window, sums over the factors `d` of its usable rows."""
 
-    rows: Array  # sum(d)**2 / sum(d**2)
-    scale: Array  # what makes `d` add up to that
-    log_weight: Array  # the sum of the logarithms of the rows' own weights, each times scaled `d`
+    sums: Array
+    squares: Array
+    log_weights: Array | None  # of `d` times the logarithm of the row's own weight
+
+    @property
+    def scale(self) -> Array:
+        """What makes `d` add up to the effective number of rows, `sum(d)**2 / sum(d**2)`."""
+        return self.sums / self.squares
 
 
 def faded_counts(
@@ -75,20 +90,20 @@ def faded_counts(
 ) -> FadedCounts:
     """As (positions, targets or 1). Without `bounds`, windows reach back to their group's start."""
     usable, logs = _usable_and_logs(table, engine.backend)
-    count, groups = usable.shape[1], table.segments
-    fade = np.array(np.broadcast_to(fading.steps(), len(usable)))
-    fade[groups.start[groups.lengths > 0]] = 0.0
-    sums, squares = np.concatenate([usable, *logs], axis=1, dtype=float), usable.astype(float)
-    engine.compiled(add_up_fading)(fade, sums, squares)
-    if bounds is not None:  # safe to subtract, as the rows that go weigh less than those that stay
-        ends = np.arange(len(usable))
-        starts = bounds.start_of(ends)
-        gone = (fade[starts] * fading.factor(starts, ends))[:, None]
-        sums -= gone * sums[starts - 1]
-        squares -= gone * gone * squares[starts - 1]
-    scale = sums[:, :count] / squares
-    log_weight = sums[:, count:] * scale if logs else np.zeros((len(usable), 1))
-    return FadedCounts(sums[:, :count] * scale, scale, log_weight)
+    edges, rows = np.append(table.segments.start, len(usable)), len(usable)
+    steps, add_up = np.broadcast_to(fading.steps, rows), engine.compiled(add_up_fading)
+    if bounds is not None:
+        starts = bounds.start_of(ends := np.arange(rows))
+        is_first = np.isin(starts, edges, kind="table")
+        gone = np.where(is_first, 0.0, fading.factor(starts - 1, ends))[:, None]
+
+    def total(values: np.ndarray, power: int) -> np.ndarray:
+        add_up(steps, power, edges, sums := values.astype(float))
+        # It is safe to subtract, as each row that goes weighs less than those that stay.
+        return sums if bounds is None else sums - gone**power * sums[starts - 1]
+
+    jobs = [(usable, 1), (usable, 2), *((own, 1) for own in logs)]
+    return FadedCounts(*[*NUMPY.map(lambda job: total(*job), jobs), None][:3])
 
 
 def _usable_and_logs(table: Groups, backend: Backend) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -10,13 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from ..inputs.data import Data, gather_rows
-from ..inputs.derived import Indicators
 from ..inputs.layout import Layout, as_array
 from ..inputs.underflow import may_have_underflowed
 from ..kernels.engine import Engine
-from ..libraries import NUMPY, Backend, put, to_host
+from ..libraries import Backend, put, to_host
 from ..numerics.arithmetic import diagonal
-from ..numerics.double_double import DoubleDouble
 from ..numerics.indexing import Positions, slices
 from ..numerics.products import without_remainder
 from ..numerics.trees import (
@@ -26,22 +24,17 @@ from ..numerics.trees import (
     assign,
     fold,
     in_order,
-    on_host,
-    put_all,
     take,
 )
 from ..summary.column_stats import centre_of, column_stats, fitted_to_terms, merge_column_stats
 from ..summary.gram import Summary, Sums, shifted_well, stacked_sums, sums_of, unstacked
-from ..summary.levels import level_sums, with_indicators
 from ..summary.rows import Rows, full_row_counts
-from ..terms.levels import coded_model, has_many_levels
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
 
 SHIFT_SAMPLE_ROWS = 32
 SCALING_SAMPLE_ROWS = 1024
 EXTENDED_COST = 8  # how many times more temporary memory double-double takes
-LEVEL_SHARES = 4  # of the rows, for as many threads at most; fixed, so that the bits are too
 
 
 class RowSource(Layout, ABC):
@@ -190,33 +183,9 @@ class RowSource(Layout, ABC):
     def _of_extended_summary(
         self, function: Callable[[Summary], Any], engine: Engine, terms: Terms
     ) -> Any:
-        if has_many_levels(terms) and any(isinstance(part, Indicators) for part in self.data.x):
-            return function(self._summary_by_levels(engine, terms))
         sums_in = partial(self.sums, engine, terms, extended=True)
         scaling, sums = self.in_good_scaling(engine.backend, terms, sums_in, lambda sums: sums)
         return function(Summary(scaling, sums, self.sets))
-
-    def _summary_by_levels(self, engine: Engine, terms: Terms) -> Summary:
-        """At a cost that grows with the rows, but not with the levels."""
-        x = tuple(part.values if isinstance(part, Indicators) else part for part in self.data.x)
-        coded, model = replace(self, data=self.data._replace(x=x)), coded_model(terms).terms
-        own = engine.for_codes or engine
-        summary = on_host(coded.placed(own)._of_extended_summary(lambda whole: whole, own, model))
-        levels = sorted(category.levels for category in terms.categories)
-        rows = max(coded.block_rows(NUMPY, model, cost=EXTENDED_COST), math.prod(levels[-2:]) // 4)
-
-        def of_rows(cut: slice) -> tuple[DoubleDouble, ...]:
-            block = coded.read(NUMPY, range(cut.start, cut.stop))
-            return tuple(level_sums(terms, block, summary.scaling))
-
-        def of_blocks(cuts: list[slice]) -> tuple[DoubleDouble, ...]:
-            return fold(added, map(of_rows, cuts))
-
-        cuts = list(slices(self.longest, rows))
-        shares = [cuts[first::LEVEL_SHARES] for first in range(min(LEVEL_SHARES, len(cuts)))]
-        with NUMPY.context():
-            summary = with_indicators(terms, summary, fold(added, NUMPY.map(of_blocks, shares)))
-        return put_all(engine.backend, summary._replace(sets=None))._replace(sets=self.sets)
 
     def _gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""

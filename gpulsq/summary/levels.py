@@ -7,46 +7,31 @@ import numpy as np
 
 from ..inputs.encoding import Category
 from ..numerics.arithmetic import diagonal, pairwise_sum, select, square_root
-from ..numerics.double_double import DoubleDouble, Number, as_double_double, rounded
-from ..numerics.products import inner_products, sums_by_key
+from ..numerics.double_double import DoubleDouble, Number, as_double_double
+from ..numerics.packed import row_start
+from ..numerics.products import inner_products
 from ..numerics.trees import concat, reshape, take, tree_map
 from ..solution.accept import EXTENDED_FLOOR
 from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
-from .design_matrix import design_matrix
 from .gram import Summary, Sums
 from .qr import QRSummary
-from .rows import Rows
 
 
-def level_sums(terms: Terms, rows: Rows, scaling: Scaling) -> list[DoubleDouble]:
-    """For rows and a scaling of the coded model: each category's weighted sums of the other terms
-    and the targets by level, and then each pair's weights by both levels."""
-    coded = coded_model(terms)
-    x, designs = rounded(rows.x), np.arange(rows.x.shape[0])[:, None]
-    codes = [np.nan_to_num(x[..., at]).astype(np.int64) for at in coded.codes]
-    of_numbers = rows._replace(x=take(rows.x, coded.numbers, -1))
-    columns = design_matrix(coded.numeric, of_numbers, scaling.of_features(coded.numbers), True)
-    values = concat(columns, -1)
-    values = values if rows.usable is None else values * values[..., :1]
+def with_indicators(terms: Terms, of_codes: Summary, tables: Sequence[DoubleDouble]) -> Summary:
+    """The summary of `terms`, with indicators that are neither shifted nor scaled.
 
-    def by(keys: np.ndarray, count: int, values: DoubleDouble) -> DoubleDouble:
-        return sums_by_key(values, keys + designs * count, count)
-
-    columns = list(zip(terms.categories, codes, strict=True))
-    return [by(own, category.levels, values) for category, own in columns] + [
-        by(first * b.levels + second, a.levels * b.levels, values[..., :1])
-        for (a, first), (b, second) in itertools.combinations(columns, 2)
-    ]
-
-
-def with_indicators(terms: Terms, of_codes: Summary, by_level: Sequence[DoubleDouble]) -> Summary:
-    """The summary of `terms` from that of the coded model and the `level_sums`. The indicators are
-    neither shifted nor scaled."""
+    The `tables` are the coded model's packed sums by the levels of each category, and then the
+    weights by those of each pair. Each category has one more level there, for its nulls.
+    """
     coded, (scaling, sums, sets) = coded_model(terms), of_codes
     (designs, width), places, count = scaling.y_shift.shape, coded.places, len(coded.places)
     categories, numeric = terms.categories, scaling.of_features(coded.numbers)
+    start = row_start(coded.terms.size)
+    with_constant = np.r_[row_start(coded.kept), start + (coded.terms.size + 1) * np.arange(width)]
+    by_level = [table[:, :-1, with_constant] for table in tables[: len(categories)]]
+    by_level += tables[len(categories) :]
     own_terms = [terms.linear[category.features] for category in categories]
 
     def gram_of(of_codes: np.ndarray, *tables: np.ndarray) -> np.ndarray:
@@ -59,7 +44,7 @@ def with_indicators(terms: Terms, of_codes: Summary, by_level: Sequence[DoubleDo
             gram[:, own, own] = block[..., 0]
         pairs = itertools.combinations(zip(categories, own_terms, strict=True), 2)
         for ((a, left), (b, right)), table in zip(pairs, tables[len(categories) :], strict=True):
-            block = table.reshape(designs, a.levels, b.levels)[:, a.first :, b.first :]
+            block = table.reshape(-1, a.levels + 1, b.levels + 1)[:, a.first : -1, b.first : -1]
             gram[:, left[:, None], right], gram[:, right[:, None], left] = block, block.mT
         return gram
 

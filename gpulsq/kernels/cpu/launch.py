@@ -123,7 +123,7 @@ class CpuKernels:
             carry = np.stack([carry.high, carry.low], axis=-1)
         if runs.fading is not None:
             assert layout.segments is not None
-            fade = runs.fading.steps()
+            fade = runs.fading.steps
             head_fade = runs.fading.factor(heads.stop - 1, layout.segments.start - 1)
         windows = WindowsPart(
             head_start=heads.start,

@@ -7,6 +7,7 @@ from ...libraries import NUMPY, backend_of
 from ...numerics.trees import on_host, put_all
 from ...solution.records import Solution
 from ...solution.task import Task
+from ...sources.levels import by_level
 from ...sources.protocol import Source
 from ...sources.windows import Windows
 from ...summary.gram import Summary
@@ -30,7 +31,7 @@ class ByLevels(Stage):
         return rows is None or rows.longest >= ROWS_PER_ENTRY * task.terms.size**2
 
     def solve(self, task: Task, engine: Engine, source: Source) -> Solution:
-        return solve_summaries(_solve, task, engine, source, extended=True)
+        return solve_summaries(_solve, task, engine, by_level(source), extended=True)
 
 
 def _solve(task: Task, summary: Summary) -> Solution:

@@ -25,7 +25,7 @@ class WindowKernel(Stage):
     def suits(self, task: Task, engine: Engine, source: Source) -> bool:
         if engine.kernels is None or not isinstance(source, Windows):
             return False
-        is_able = task.method in ("auto", "cholesky") and source.is_worth_a_scan
+        is_able = task.method in ("auto", "cholesky")
         return is_able and engine.kernels.run_length(task.terms, self.extended) is not None
 
     def solve(self, task: Task, engine: Engine, source: Windows) -> Solution:

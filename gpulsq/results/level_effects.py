@@ -1,0 +1,51 @@
+"""A fit with categories predicts by its other terms, plus an effect that is looked up by level."""
+
+from typing import Any
+
+import numpy as np
+
+from ..inputs.convert import native
+from ..libraries import Array, backend_of
+from ..numerics.trees import concat, reshape, take
+from ..terms.levels import coded_model
+from ..terms.protocol import Terms
+from .state import Solved
+
+
+def without_indicators(terms: Terms, solved: Solved) -> Solved:
+    """For the `numeric` terms of the coded model."""
+    coded, (designs, targets) = coded_model(terms), solved[:2]
+    shift, exponent = take((designs.shift, designs.exponent), coded.features, -1)
+    params, internal = take((targets.params, targets.internal), coded.places, -1)
+    return Solved(
+        designs._replace(shift=shift, exponent=exponent),
+        targets._replace(params=params, internal=internal),
+    )
+
+
+def effect_tables(terms: Terms, solved: Solved) -> list[Array]:
+    """For each category, (batch, levels + 1, targets). Absent levels are NaN, as the last is."""
+    (designs, targets), xp = solved[:2], backend_of(solved.targets.status).xp
+    tables, start = [], 0
+    for category in terms.categories:
+        effects = take(targets.params, terms.linear[category.features], -1)
+        offset = xp.vecdot(effects, take(designs.shift, np.array(category.features), -1))
+        zeros = xp.zeros_like(effects[..., :1])
+        effects = concat([*[zeros] * category.first, effects], -1)
+        effects = effects - offset[..., None] if terms.intercept else effects
+        if solved.absent is not None:
+            effects = xp.where(solved.absent[..., start : start + category.levels], xp.nan, effects)
+        effects, start = concat([effects, zeros + xp.nan], -1), start + category.levels
+        by_level = reshape(effects, (effects.shape[0], -1, category.levels + 1)).mT
+        tables.append(reshape(reshape(by_level, (-1,)), by_level.shape))  # contiguous, for lookups
+    return tables
+
+
+def effects_at(table: Array, codes: Any, groups: np.ndarray | None) -> Array:
+    """(batch, rows, targets) or, with each row's entry of the batch, (1, rows, targets)."""
+    _, count, width = table.shape
+    codes = native(codes)[0, :, 0]
+    index = (np.nan_to_num(codes, nan=count - 1) if codes.dtype.kind == "f" else codes).astype(int)
+    if groups is None:
+        return take(table, index, 1)
+    return take(reshape(table, (-1, width)), groups.clip(0) * count + index)[None, ...]
