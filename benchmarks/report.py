@@ -13,6 +13,7 @@ from benchmarks.runner import Outcome, best_peer
 QUESTIONS = {
     "speed": "How fast is a plain fit?",
     "jobs": "How fast are real jobs?",
+    "models": "How fast are residuals, categories and windows of time?",
     "interfaces": "What do the other interfaces cost?",
     "everywhere": "",  # each of its cases has its own
     "sweep": "What about jobs that nobody tuned for?",
