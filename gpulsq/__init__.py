@@ -9,6 +9,7 @@ from .api.finish import RankWarning
 from .api.fit import fit
 from .api.groups import fit_groups
 from .api.rolling import fit_rolling
+from .inputs.losses import Bisquare, Clip, Huber
 from .inputs.options import HAC, Cluster
 from .libraries import BackendError, backends
 from .results.fit import Fit
@@ -20,8 +21,11 @@ __all__ = [
     "HAC",
     "Accumulator",
     "BackendError",
+    "Bisquare",
+    "Clip",
     "Cluster",
     "Fit",
+    "Huber",
     "RankWarning",
     "Status",
     "backends",

@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .api.accumulator import Accumulator
@@ -33,6 +34,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         interactions: Also the cross terms, in the order of `PolynomialFeatures`.
         fit_intercept: Whether to fit a constant.
         ridge: The `alpha` of `Ridge`.
+        positive: Whether to keep `coef_` from being negative.
         backend: `"numpy"`, `"cupy"` or `"jax"`; None follows the input.
 
     Attributes:
@@ -49,12 +51,14 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         interactions: bool = False,
         fit_intercept: bool = True,
         ridge: float = 0.0,
+        positive: bool = False,
         backend: str | None = None,
     ) -> None:
         self.degree = degree
         self.interactions = interactions
         self.fit_intercept = fit_intercept
         self.ridge = ridge
+        self.positive = positive
         self.backend = backend
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
@@ -67,6 +71,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._accumulator: Accumulator | None = None
         return self._keep(result)
 
+    @available_if(lambda model: not model.positive)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
         """Add these rows to those of earlier calls. The result is that of one `fit` on them all."""
         X, y = self._training_data(X, y, reset=not hasattr(self, "result_"))
@@ -113,7 +118,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _options(self) -> dict[str, Any]:
         shared = ("degree", "interactions", "ridge", "backend")
-        return {name: getattr(self, name) for name in shared} | {"intercept": self.fit_intercept}
+        own = {"intercept": self.fit_intercept, "bounds": (0, np.inf) if self.positive else None}
+        return {name: getattr(self, name) for name in shared} | own
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

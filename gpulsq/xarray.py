@@ -11,6 +11,7 @@ import xarray as xr
 from .api.fit import fit as fit_arrays
 from .inputs.arrays import plain_array, values_of
 from .inputs.axes import axes_of, require_same_axes, row_axis_of
+from .inputs.constraints import constraints_for
 from .inputs.encoding import encoding_for
 from .inputs.kinds import Kind, sigma_kinds, unit_of
 from .inputs.options import Options
@@ -62,7 +63,15 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
     if not feature:
         arrays[0] = arrays[0][..., None]
     names = _parameter_names(checked, X, feature)
-    wanted = (*(PER_PARAMETER if checked.penalty is None else ["params"]), *PER_PROBLEM)
+    if (
+        checked.is_constrained
+    ):  # here, because only this knows the names that bounds may be labelled by
+        terms = names[checked.intercept :]
+        options["bounds"] = constraints_for(checked.bounds, checked.sum_to, terms)[:2]
+        checked = Options.of(options)
+    has_errors = checked.penalty is None and not checked.is_constrained
+    wanted = (*(PER_PARAMETER if has_errors else ["params"]), *PER_PROBLEM)
+    wanted += ("scale", "iterations") * (checked.loss is not None)
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
         found = _lazy_statistics(arrays, checked, wanted, len(names))
     else:
@@ -189,7 +198,7 @@ def _lazy_statistics(
 
     X, y, weights, sigma = arrays
     single = options.degree == 1 and not options.harmonics and X.dtype == y.dtype == np.float32
-    dtypes = {"params": "f4" if single else "f8", "nobs": "i8", "status": "i1"}
+    dtypes = {"params": "f4" if single else "f8", "nobs": "i8", "iterations": "i8", "status": "i1"}
     grid, options = plan(X, y, weights, sigma, options, measure=True)
     spans = [(*cell.batch, *cell.targets) for cell in grid.cells]
     counts = [len(set(along)) for along in zip(*spans, strict=True)]

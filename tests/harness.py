@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 
 import gpulsq
-from gpulsq.kernels.cuda import panels, pieces, pvalues, registers, shift, solve, tiles
+from gpulsq.kernels.cuda import (
+    bounds,
+    outliers,
+    panels,
+    pieces,
+    pvalues,
+    registers,
+    shift,
+    solve,
+    tiles,
+)
 from gpulsq.kernels.cuda.kernel import Kernel
 from gpulsq.libraries import to_host
 from gpulsq.solve.escalate import Stage
@@ -71,7 +81,7 @@ on_eager_routes = pytest.mark.parametrize(
 
 def cuda_kernels():
     """The factory of every CUDA kernel in the package."""
-    modules = (panels, pieces, pvalues, registers, shift, solve, tiles)
+    modules = (bounds, outliers, panels, pieces, pvalues, registers, shift, solve, tiles)
     members = [member for module in modules for member in vars(module).values()]
     return {member.factory for member in members if isinstance(member, Kernel)}
 

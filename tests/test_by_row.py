@@ -265,3 +265,34 @@ def test_long_tables_and_the_labels_of_windows(library):
     assert list(long.term_) == list(FIRMS.repeat(2)) and list(long.term[:2]) == ["intercept", "x"]
     assert library != "pandas" or long.index.equals(INDEX.repeat(2))
     assert fits.get_group("b").to_frame("pandas").index.equals(INDEX[1::3])
+
+
+def test_the_leverage_of_a_fading_window_is_its_hat_value():
+    fits, raised = (
+        gpulsq.fit_rolling(X, Y[:, 0] + step * (np.arange(60) == 59), halflife=5) for step in (0, 1)
+    )
+    assert_allclose(
+        fits.influence(X, Y[:, 0]).leverage[-1], raised.predict(X)[-1] - fits.predict(X)[-1]
+    )
+    with pytest.raises(ValueError, match="whole rolling fit"):
+        fits[-1].influence(X, Y[:, 0])
+
+
+def test_lazy_residuals_check_their_labels_too():
+    cube = xr.DataArray(Y, {"pixel": [3, 4, 5]}, ("time", "pixel"))
+    frame = pd.DataFrame({"x": X[:, 0], "y": Y[:, 0], "firm": FIRMS})
+    lazy, backward = dd.from_pandas(frame, 3), frame[::-1]
+    for call in (
+        lambda: gpulsq.fit(X, cube).residuals(X, cube[:, ::-1].chunk(time=20)),
+        lambda: gpulsq.fit_groups(frame.x, frame.y, frame.firm).residuals(
+            lazy.x, lazy.y, groups=backward.firm
+        ),
+        lambda: gpulsq.fit_rolling(backward.x, backward.y, 9).residuals(lazy.x, lazy.y),
+    ):
+        with pytest.raises(ValueError, match="differ"):
+            call().compute()
+
+
+def test_a_key_does_not_take_the_name_of_the_index():
+    y = pd.Series(Y[:, 0], pd.date_range("2020", periods=60, name="day"))
+    assert "day_" in gpulsq.fit_rolling(X, y, "9D", on=y.index).to_frame("pandas").reset_index()

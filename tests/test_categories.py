@@ -142,6 +142,7 @@ def test_a_category_alone(degree):
     means = y.groupby(X.shop, observed=True).mean()
     assert_allclose(gpulsq.fit(X.shop, y, degree=degree, intercept=False).params, means)
     assert_allclose(gpulsq.fit(X.shop, y, degree=degree).predict(X.shop[:1]), means[X.shop[0]])
+    assert_allclose(gpulsq.fit(X.shop, y, degree=degree).predict("s002"), means["s002"])
     one = X.shop.where(X.shop == "s001")
     assert_allclose(gpulsq.fit(one, y, degree=degree, missing="drop").params, [means["s001"]])
 

@@ -33,7 +33,13 @@ def calls():
         (gpulsq.fit, (np.c_[X[0, :, :2], np.ones(130)], y[0]), {"intercept": False}),
         (gpulsq.fit, (chain, gappy.T), {"intercept": False, "missing": "drop"}),
         (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 8), {}),
-        (gpulsq.fit_rolling, (X[0, :30, 0], y[0, :30], 20), {}),
+        (
+            gpulsq.fit_rolling,
+            (X[0, :30, 0], y[0, :30], 20),
+            {"halflife": 9, "on": np.arange(30) // 2 * 3 // 2},
+        ),
+        (gpulsq.fit, (X[:, :20, :1], y[:, :20]), {"loss": "bisquare"}),
+        (gpulsq.fit, (X[0, :20, :3], y[:, :20].T), {"bounds": (0, 1), "sum_to": 1}),
     ]
 
 
@@ -60,9 +66,11 @@ def test_compiled_kernels_are_right_and_stay_in_registers(monkeypatch):
             expected = call(*arguments, engine="array", **options)
             assert fit.method == expected.method
             rtol = 1e-14 if fit.method == "extended" else 1e-9
-            for name in ("params", "stderr", "aic"):
+            names = ["params", "rss"] + ["stderr"] * ("bounds" not in options)
+            for name in names + ["aic"] * ("loss" not in options):
                 np.testing.assert_allclose(host(getattr(fit, name)), getattr(expected, name), rtol)
-            np.testing.assert_allclose(host(fit.pvalues), expected.pvalues, 1e-8)
+            if "stderr" in names:
+                np.testing.assert_allclose(host(fit.pvalues), expected.pvalues, 1e-8)
 
     assert {launch.factory for launch in cupy.launches} == cuda_kernels()
     for launch in cupy.launches:

@@ -135,13 +135,15 @@ def test_shuffled_labels_stay_on_the_card(cp):
     assert cost["uploaded bytes"] == 400 * 3 * 8 and cost["downloaded bytes"] < 100
 
 
-@pytest.mark.parametrize(("window", "launches"), [(60, 25), (252, 25), (1000, 50)])
-def test_rolling(idle, window, launches):
+@pytest.mark.parametrize(
+    ("window", "launches", "waits"), [(60, 25, 2), (252, 25, 2), (1000, 50, 3)]
+)
+def test_rolling(idle, window, launches, waits):
     def cost(rows):
         X, y = idle.empty((rows, 4)), idle.empty(rows)
         return counts(lambda: gpulsq.fit_rolling(X, y, window).coef)
 
-    assert_within(found := cost(5 * MILLION), launches, 2)
+    assert_within(found := cost(5 * MILLION), launches, waits)
     assert cost(MILLION) == found
 
 

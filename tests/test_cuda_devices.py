@@ -69,7 +69,7 @@ def test_data_on_another_card_than_the_current_one(two_cards, call):
     for name in ("params", "pvalues", "r2", "status"):
         assert getattr(fit, name).device.id == 1
         assert_allclose(host(getattr(fit, name)), getattr(expected, name), rtol=1e-8)
-    rows = np.ones((4, len(fit.names) - 1 if call != "degree" else 1))
+    rows = np.ones((40 if call == "rolling" else 4, len(fit.names) - 1 if call != "degree" else 1))
     for found, wanted in zip(fit.interval(send(rows)), expected.interval(rows), strict=True):
         assert_allclose(host(found), wanted, rtol=1e-8)
     assert repr(fit) == repr(expected) and len(fit.to_frame()) == len(expected.to_frame())

@@ -252,7 +252,7 @@ def test_many_rows_are_thinned_without_losing_the_outlier():
     top = gpulsq.fit(many, noise, engine="array").plot(many, noise).axes[0]
     assert len(top.lines[0].get_ydata()) < 11_000
     assert top.lines[0].get_ydata().max() == 50
-    assert "of 200,000 rows" in top.get_title("right")
+    assert "of 200,000 rows" in top.get_legend().get_title().get_text()
 
 
 def test_a_plot_that_cannot_be_drawn_names_the_cause():

@@ -56,23 +56,21 @@ def test_predict_picks_its_columns_by_name(frame_of):
 
 
 def test_a_text_column_is_refused_by_name(frame_of):
-    with pytest.raises(TypeError, match=r"'ward'.*get_dummies"):
+    with pytest.raises(TypeError, match=r"'ward'.*astype"):
         gpulsq.fit(frame_of(COLUMNS | {"ward": ["east", "west"] * 8}), Y)
 
 
 @pytest.mark.parametrize(
     "frame",
     [
-        pd.DataFrame({"ward": pd.Categorical(STEPS % 2)}),
         pd.DataFrame({"ward": [*STEPS[1:], "n/a"]}),
         pd.DataFrame({"ward": STEPS * 1j}),
         pd.DataFrame({"ward": [datetime.time(9)] * 16}),
-        pl.DataFrame({"ward": ["east", "west"] * 8}, schema={"ward": pl.Categorical}),
         pl.DataFrame({"ward": np.ones((16, 2))}),
         pl.DataFrame({"ward": [[1, 2]] * 16}),
         pl.DataFrame({"ward": [{"beds": 4}] * 16}),
     ],
-    ids=["codes", "stray text", "complex", "clock", "categorical", "array", "list", "struct"],
+    ids=["stray text", "complex", "clock", "array", "list", "struct"],
 )
 def test_a_column_that_is_not_a_number_is_refused_by_name(frame):
     with pytest.raises(TypeError, match="'ward'"):

@@ -148,7 +148,7 @@ def test_integers_with_gaps_stay_numbers():
 
 
 def test_a_duration_is_no_count():
-    with pytest.raises(ValueError, match="window must be an integer"):
+    with pytest.raises(ValueError, match="not a number of rows"):
         gpulsq.fit_rolling(X, Y, np.timedelta64(5, "ns"))
     with pytest.raises(TypeError, match="one kind of time"):
         gpulsq.fit(np.array([1, np.timedelta64(2, "s")], object), [1, 2])

@@ -135,7 +135,7 @@ def test_a_bad_argument_is_refused_by_every_call(changes, error, message, call):
         (lambda: gpulsq.fit_groups(X, Y, [None] * 10, missing="drop"), "Every label"),
         (lambda: gpulsq.fit_groups(X[None], Y[None], ONES), "one table"),
         (lambda: gpulsq.fit_rolling(X, Y, 0), "window must be at least 1"),
-        (lambda: gpulsq.fit_rolling(X, Y, "3D"), "window must be an integer"),
+        (lambda: gpulsq.fit_rolling(X, Y, "3D"), "on="),
         (lambda: gpulsq.fit_rolling(X, Y, 4, min_rows=5), "more than a window"),
         (lambda: gpulsq.fit_rolling(X, Y, 4, cov="HC1"), "second pass"),
         (lambda: Accumulator(cov=HAC(2)), "second pass"),

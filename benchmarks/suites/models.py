@@ -38,7 +38,9 @@ def betas(scale: float, by_time: bool) -> Contest:
         ages = np.where(labels == labels[end], days[end] - days, -1)
         rows = (ages >= 0) & (ages < (88 if by_time else np.inf))
         return Problem(
-            problem.X[rows], problem.y[rows], None if by_time else 0.5 ** (ages[rows] / HALFLIFE)
+            problem.X[rows],
+            problem.y[rows],
+            weights=None if by_time else 0.5 ** (ages[rows] / HALFLIFE),
         )
 
     frame = pl.DataFrame(dict(zip("abc", problem.X.T, strict=True)), nan_to_null=False)

@@ -11,7 +11,7 @@ from ..inputs.data import Data
 from ..inputs.encoding import encoded
 from ..inputs.faults import all_valid, refuse_invalid
 from ..inputs.features import features_of
-from ..inputs.options import Options
+from ..inputs.options import STREAM, Options
 from ..inputs.prepare import Inputs, inputs_of
 from ..inputs.shapes import split_x
 from ..libraries import any_traced, load
@@ -43,7 +43,7 @@ class Accumulator:
         for name in {"weights", "sigma"} & options.keys():
             raise TypeError(f"{name} belong to rows: pass them to update(), with each chunk.")
         self._options = Options.of(options)
-        self._options.refuse_second_pass("Accumulator", "and a stream cannot go back")
+        self._options.refuse_unsupported(STREAM)
         if self._options.method == "qr":
             raise ValueError(
                 "Accumulator keeps sums, not a QR factor. Use method='auto', which is as accurate."

@@ -14,7 +14,7 @@ from ..libraries import download
 from ..results.state import Description, State
 from ..solve.chunks import solve_rows
 from ..sources.batch import Batch
-from .job import Job, start_job, task_of
+from .job import Job, are_separate, start_job, task_of
 
 PREVIEW_TARGETS = 1 << 14
 
@@ -38,11 +38,11 @@ def solve_batch(
     estimator = estimator_for(options, inputs)
     with start_job(options, inputs, task, batch * targets) as job:
         shows_gaps = False
-        if targets > 1 and data.drop and not data.is_masked:
+        if targets > 1 and data.drop and not (data.is_masked or options.loss):
             shows_gaps = _preview_has_gaps(data, task.noise_floor)
             if not (shows_gaps or options.progress) and (found := _if_complete(job, estimator)):
                 return job.description(), *found
-        source = Batch(data, separate=shows_gaps or targets_differ(data))
+        source = Batch(data, separate=shows_gaps or are_separate(task, data))
         source = source if estimator is None else source.placed(job.engine)  # once for both passes
         outcome = solve_rows(job.task, job.engine, source, job.refuse_invalid)
         return job.description(), job.state(outcome, source, estimator), outcome.needs_no_warning

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..inputs.options import MAX_DEGREE, Options, require_choice, require_intege
 from ..inputs.prepare import inputs_of
 from ..libraries import Array, any_traced, backend_of
 from ..numerics.packed import packed, packed_position, row_start
-from ..numerics.trees import design_for_each_target, reshape, take, tree_map
+from ..numerics.trees import design_for_each_target, reshape, take, where_by_design
 from ..results import inference
 from ..results.fit import Fit
 from ..results.state import Description, State, solved_of
@@ -56,6 +55,7 @@ def select_degree(
     require_choice("criterion", criterion, ("aic", "bic", "loo"))
     if "degree" in options:
         raise TypeError("select_degree chooses the degree; give only max_degree.")
+    Options.of(options).refuse_unsupported("select_degree")
     settings = Options.of(options | {"degree": max_degree})
     if settings.penalty is not None and criterion != "loo":
         raise ValueError(f"{criterion.upper()} does not hold under ridge. Pass criterion='loo'.")
@@ -92,7 +92,7 @@ def select_degree(
             if best is None:
                 best, lowest = candidate, score
             else:
-                best = tree_map(partial(_where_better, score < lowest), candidate, best)
+                best = where_by_design(score < lowest, candidate, best)
                 lowest = xp.minimum(score, lowest)
         assert best is not None
         outcome = Outcome(best.solution, np.int8(method))
@@ -170,7 +170,3 @@ def _padded(full: Terms, solution: Solution, degree: int) -> State:
     targets = targets._replace(params=params, internal=internal)
     solution = Solution(*design_for_each_target(designs, targets, width))
     return State(solution, None, degree=xp.full((count * width, 1), degree))
-
-
-def _where_better(is_better: Array, new: Array, old: Array) -> Array:
-    return backend_of(new).xp.where(reshape(is_better, (-1, *[1] * (new.ndim - 1))), new, old)

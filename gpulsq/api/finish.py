@@ -52,7 +52,7 @@ def finish(
 def without_absent_levels(
     description: Description, state: State, needs_rows: bool = False
 ) -> State:
-    if not description.terms.categories or description.penalised:
+    if not description.terms.categories or not description.has_errors:
         return state
     solution = state.solution
     with backend_of(solution.status).context_for(solution, solution.targets.params):
@@ -93,6 +93,13 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
         if (count := math.prod(fit.shape)) == 1
         else f"{np.count_nonzero(deficient):,} of {count:,} problems are"
     )
+    if fit.description.constraints is not None:
+        return (
+            f"{subject} rank deficient within the bounds, so one of many minima is returned. "
+            "Drop empty or dependent columns, or pass ridge=."
+        )
+    if fit.description.loss is not None:
+        more += ", among the rows that the loss keeps"
     fix = "Drop the dependent columns, or pass ridge=."
     if (rows := int(to_host(example.nobs)[0])) < len(fit.names):
         causes, more = (

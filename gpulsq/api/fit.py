@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..inputs.losses import Loss
 from ..inputs.options import HAC, Cluster, Options
 from ..inputs.prepare import Inputs, inputs_of
 from ..libraries import any_traced, imported
@@ -24,6 +25,10 @@ def fit(
     weights: Any = None,
     sigma: Any = None,
     ridge: Any = 0.0,
+    loss: str | Loss = "squared",
+    max_iter: int = 100,
+    bounds: Any = None,
+    sum_to: float | None = None,
     missing: str = "raise",
     min_rows: int | None = None,
     cov: str | HAC | Cluster = "classical",
@@ -47,6 +52,10 @@ def fit(
         weights: Relative weights of the squared residuals. A row of weight 0 is deleted.
         sigma: Known standard deviations of `y`, in place of `weights`.
         ridge: A penalty on `coef`, never on the intercept.
+        loss: `"squared"` or, against outliers, `"huber"`, `"bisquare"`, `"clip"` or a `Loss`.
+        max_iter: The most rounds of reweighting under such a loss.
+        bounds: `(lower, upper)` on `coef`; each a number, or one for each term.
+        sum_to: What `coef` must add up to.
         missing: `"raise"`, or `"drop"` to let each problem and target drop its own NaN rows.
         min_rows: A problem with fewer usable rows gives NaN and `Status.TOO_FEW_ROWS`.
         cov: `"classical"`, `"HC0"` to `"HC3"`, `HAC(lags)` or `Cluster(labels)`.
@@ -66,6 +75,10 @@ def fit(
         period=period,
         time_unit=time_unit,
         ridge=ridge,
+        loss=loss,
+        max_iter=max_iter,
+        bounds=bounds,
+        sum_to=sum_to,
         missing=missing,
         min_rows=min_rows,
         cov=cov,
@@ -91,5 +104,6 @@ def _stays_sharded(options: Options, inputs: Inputs) -> bool:
     """Double-double and the kernels run on one device, so calls that need them gather."""
     batch, rows, _ = inputs.data.y.shape
     gathers = options.method == "extended" or options.engine == "kernel"
+    gathers = gathers or options.loss is not None or options.is_constrained
     gathers = gathers or options.backend not in (None, "jax") or batch * rows <= LAST_DIGITS_ROWS
     return inputs.origin.is_sharded and not gathers

@@ -4,7 +4,6 @@ from typing import Any
 
 from ..covariance.kinds import estimator_for
 from ..inputs.encoding import encoded
-from ..inputs.faults import targets_differ
 from ..inputs.labels import Grouping, grouping_of, null_rule
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs, inputs_of
@@ -14,7 +13,7 @@ from ..solve.census import without_short_groups
 from ..solve.chunks import solve_rows
 from ..sources.groups import Groups
 from .finish import finish
-from .job import Job, start_job, task_of
+from .job import Job, are_separate, start_job, task_of
 
 
 def fit_groups(
@@ -35,7 +34,7 @@ def fit_groups(
         estimator = estimator_for(settings, inputs, dropped=null)
         if segments.count == 1:
             task = task._replace(last_digits_rows=task_of(settings, inputs).last_digits_rows)
-        source = Groups(inputs.data, targets_differ(inputs.data), segments, order).placed(
+        source = Groups(inputs.data, are_separate(task, inputs.data), segments, order).placed(
             job.engine
         )
         source, slots = without_short_groups(task, job.engine, source, job.refuse_invalid)

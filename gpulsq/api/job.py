@@ -1,15 +1,18 @@
 """What every way of fitting does first: state the task, choose the engine, and enter its device."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..covariance.protocol import Estimator
 from ..covariance.second_pass import SecondPass
 from ..inputs.axes import problem_axes
+from ..inputs.constraints import Constraints, constraints_for
 from ..inputs.convert import rounding_of
-from ..inputs.faults import refuse_invalid
+from ..inputs.data import Data
+from ..inputs.encoding import Encoding
+from ..inputs.faults import refuse_invalid, targets_differ
 from ..inputs.noise_floor import PhaseNoise
 from ..inputs.options import Options
 from ..inputs.prepare import Inputs
@@ -18,12 +21,15 @@ from ..libraries.numpy import reuse_freed_blocks
 from ..numerics.products import longest_sum
 from ..results.state import Description, State
 from ..solution.accept import LAST_DIGITS_PARAMETERS, LAST_DIGITS_ROWS
+from ..solution.losses import Reweighted, Reweighting
 from ..solution.task import Task
 from ..solve.escalate import Outcome
 from ..sources.rows import RowSource
 from ..terms.kinds import terms_for
+from ..terms.protocol import Terms
 
 PROBLEM_COST = 64  # what solving one more problem costs the array engine, in values read
+ROUNDS_COST = 4  # and the rounds of a loss or the steps of an active set, in plain fits
 
 
 def task_of(
@@ -43,6 +49,9 @@ def task_of(
     is_sure_to_have_errors = options.cov != "classical" or (
         data.is_sigma and options.penalty is None
     )
+    if options.is_constrained and is_batch and data.y.shape[1] < parameters:
+        parameters = 1  # they are meant to determine it
+    y_rounding = max(float(rounding_of((data.y[..., :1],))[0]), 2.0**-53) if options.loss else 0.0
     return Task(
         terms=terms,
         rounding=rounding_of(data.x),
@@ -55,8 +64,31 @@ def task_of(
         method=options.method,
         sum_length=longest_sum(terms.size),
         last_digits_rows=last_digits_rows,
+        reweighting=options.loss and Reweighting(options.loss, int(options.max_iter), y_rounding),
+        constraints=constraints_of(options, terms, inputs.features.names, inputs.encoding)
+        if options.is_constrained
+        else None,
         noise_floor=PhaseNoise.of(data.x) if has_phase_noise else None,
-        needs_factor=is_sure_to_have_errors or (bool(terms.categories) and options.penalty is None),
+        needs_factor=is_sure_to_have_errors
+        or (bool(terms.categories or options.loss) and options.penalty is None),
+    )
+
+
+def are_separate(task: Task, data: Data) -> bool:
+    """Whether each target has a design of its own."""
+    return data.y.shape[2] > 1 if task.reweighting else targets_differ(data)
+
+
+def constraints_of(
+    options: Options, terms: Terms, columns: Sequence[str] | None, encoding: Encoding | None
+) -> Constraints:
+    if terms.size == 1:
+        raise ValueError("The model has only an intercept, which bounds and sum_to leave free.")
+    columns = columns or [
+        f"x{at}" for at in range(len(encoding.kinds) if encoding else terms.features)
+    ]
+    return constraints_for(
+        options.bounds, options.sum_to, encoding.names(columns) if encoding else columns
     )
 
 
@@ -75,6 +107,8 @@ class Job:
 
     def state(self, outcome: Outcome, source: RowSource, estimator: Estimator | None) -> State:
         """What a `Fit` keeps of an outcome, with any robust errors from a second pass."""
+        if isinstance(outcome.answer, Reweighted):
+            return State(outcome.answer.solution, outcome.method, outliers=outcome.answer.outliers)
         if estimator is None:
             return State(outcome.answer, outcome.method)
         rows = SecondPass(self.engine, self.task.terms, source, outcome.answer)
@@ -96,6 +130,8 @@ class Job:
             penalised=self.task.ridge is not None,
             kinds=inputs.kinds,
             encoding=inputs.encoding,
+            loss=self.options.loss,
+            constraints=self.task.constraints,
             axes=problem_axes(inputs.axes, len(inputs.batch)) if inputs.axes else (),
             origin=inputs.origin,
         )
@@ -109,6 +145,7 @@ def start_job(options: Options, inputs: Inputs, task: Task, problems: int) -> It
     size, is_weighted = task.terms.size, inputs.data.is_weighted
     values = batch * rows * (size + targets * (size if is_weighted and targets > 1 else 1))
     values = values // 2 if problems == 1 else values + problems * PROBLEM_COST
+    values *= ROUNDS_COST if options.loss or options.is_constrained else 1
     engine = choose_engine(options, origin, inputs.card, task.terms, values)
     if values >= KERNEL_VALUES:
         reuse_freed_blocks()

@@ -31,7 +31,7 @@ from ..sources.summarised import Summarised
 from ..summary.gram import Summary, restricted
 from ..summary.merge import merge, one_target_each
 from ..terms.kinds import terms_for
-from .job import start_job, task_of
+from .job import constraints_of, start_job, task_of
 
 
 class Partial(NamedTuple):
@@ -115,11 +115,15 @@ def _with_levels_that_occur(options: Options, partial: Partial) -> Partial:
         terms=terms,
         rounding=task.rounding[features],
         min_rows=task.min_rows - task.discounts_zero_terms * (task.terms.size - terms.size),
+        constraints=task.constraints
+        and constraints_of(options, terms, description.feature_names, encoding),
         noise_floor=None if phase_noise is None else PhaseNoise(phase_noise[:, features]),
     )
     kinds = description.kinds._replace(features=encoding.kinds)
     return partial._replace(
-        description=description._replace(terms=terms, encoding=encoding, kinds=kinds),
+        description=description._replace(
+            terms=terms, encoding=encoding, kinds=kinds, constraints=task.constraints
+        ),
         task=task,
         summary=restricted(summary, kept)._replace(scaling=summary.scaling.of_features(features)),
         sample=take(partial.sample, features, 2),

@@ -12,7 +12,7 @@ from ..inputs.axes import problem_axes, row_axis_of
 from ..inputs.convert import numbers_of
 from ..inputs.kinds import DURATION
 from ..inputs.lengths import length_of
-from ..inputs.options import Options, require_integer
+from ..inputs.options import WINDOWS, Options, require_integer
 from ..inputs.prepare import Inputs
 from ..inputs.segments import Segments, trailing_windows
 from ..inputs.timeline import Timeline, Times, timeline_of, times_of, whole_ticks
@@ -60,7 +60,7 @@ def fit_rolling(
         A `Fit` with one leading axis, aligned with the input rows.
     """
     settings = Options.of(options)
-    settings.refuse_second_pass("fit_rolling", "once for every window")
+    settings.refuse_unsupported(WINDOWS)
     inputs = table_inputs("fit_rolling", X, y, weights, sigma, settings)
     _, rows, targets = inputs.data.y.shape
     times = None if on is None else times_of(on, rows, inputs.row_labels)

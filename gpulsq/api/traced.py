@@ -15,7 +15,7 @@ from ..inputs.data import Data
 from ..inputs.encoding import encoded
 from ..inputs.faults import refuse_invalid
 from ..inputs.noise_floor import PhaseNoise
-from ..inputs.options import Options
+from ..inputs.options import TRACING, Options
 from ..inputs.prepare import Inputs
 from ..kernels.engine import Engine
 from ..libraries import BackendError, any_traced
@@ -40,6 +40,7 @@ jax.tree_util.register_pytree_node(
 
 
 def fit_traced(options: Options, inputs: Inputs) -> Fit:
+    options.refuse_unsupported(TRACING)
     if options.method == "extended":
         raise ValueError(
             "method='extended' cannot be traced: XLA's optimiser undoes double-double "

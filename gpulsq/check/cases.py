@@ -37,6 +37,7 @@ def cases(many: int) -> list[Case]:
     single = tuple(array.astype(np.float32) for array in data(5, 40, 3))
     network = np.concatenate([np.eye(66), np.eye(66) - np.eye(66, k=1)])
     motion, coherence = rng.normal(size=(132, 2)), rng.uniform(0.1, 1, (132, 2))
+    days = rng.integers(0, 90, 60)
     return [
         Case("batch", fit, data(5, 32, 3), {}, traces=True),
         Case("batch, float32", fit, single, {}),
@@ -54,6 +55,9 @@ def cases(many: int) -> list[Case]:
         Case("groups", fit_groups, (X, y, rng.integers(0, 7, 300)), {}),
         Case("short windows", fit_rolling, data(max(many, 60), 2), {"window": 20}),
         Case("long windows", fit_rolling, (X[:270, 0], y[:270]), {"window": 260}),
+        Case("fading windows of time", fit_rolling, (X[:60], y[:60]), {"halflife": 9, "on": days}),
+        Case("outliers", fit, data(5, 40, 2), {"loss": "bisquare"}),
+        Case("bounds", fit, data(5, 40, 3), {"bounds": (0, 0.9), "sum_to": 2}),
         Case("stream", _in_two_chunks, data(600, 2), {}),
         Case("select_degree", select_degree, (X[:, 0], y + X[:, 0] ** 2), {"max_degree": 2}),
     ]

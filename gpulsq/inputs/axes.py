@@ -109,8 +109,8 @@ def _require_same_index(first: str, expected: Axis, name: str, axis: Axis) -> No
         return
     if axis.dim is None and expected.dim is None:
         raise RowMismatch(
-            f"The index of {name} differs from the index of {first}. Align them, as in "
-            f"{name}.loc[{first}.index], or pass {name}.to_numpy() to match rows by position."
+            f"The index of {name} differs from the index of {first}. Align them with "
+            f".loc, or pass {name}.to_numpy() to match rows by position."
         )
     raise RowMismatch(
         f"The labels along {axis.dim or expected.dim!r} differ between {first} and {name}. "

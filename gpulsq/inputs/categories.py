@@ -1,6 +1,7 @@
 """Categorical columns as codes, which number their levels. A level is known by its text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -54,21 +55,24 @@ class CategoryColumn(Deferred):
         if len(set(levels)) < len(levels):
             raise ValueError(f"{self.label} has levels that differ only in their type. Convert it.")
         if self._levels not in (None, levels):
-            self._refuse_unseen(codes, levels)
+            used = compress(levels, occurring(codes[None, :, None], len(levels)))
+            _refuse_unseen(used, self._levels, self.label, self._holder)
             return recoded(codes, levels, self._levels), self._levels
         return recoded(codes, levels, levels) if codes.min(initial=0) < 0 else codes, levels
 
-    def _refuse_unseen(self, codes: np.ndarray, levels: tuple[str, ...]) -> None:
-        known = set(self._levels or ())
-        is_used = occurring(codes[None, :, None], len(levels))
-        unseen = [levels[at] for at in np.flatnonzero(is_used) if levels[at] not in known]
-        if unseen:
-            raise ValueError(
-                f"{self.label} has {len(unseen)} level(s) that {self._holder} has not seen, such "
-                f"as {unseen[0]!r}."
-                + " Declare them all in the first chunk."
-                * ("fit" not in self._holder)
-            )
+
+def _refuse_unseen(found: Iterable[str], levels: Sequence[str], label: str, holder: str) -> None:
+    if unseen := sorted(set(found) - set(levels)):
+        raise ValueError(
+            f"{label} has {len(unseen)} level(s) that {holder} has not seen, such as {unseen[0]!r}."
+        )
+
+
+def codes_of_text(values: Any, levels: Sequence[str]) -> np.ndarray:
+    """For a list or an array of the levels themselves."""
+    found, codes = np.unique(np.asarray(values, object).astype(str), return_inverse=True)
+    _refuse_unseen(found.tolist(), levels, "X", "the fit")
+    return recoded(codes, found.tolist(), levels)
 
 
 def occurring(codes: Any, levels: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from dask.delayed import Delayed
 from ..libraries.lazy import cached_property
 from .arrays import values_of
 from .axes import KeptAxes, agreed_axes, axes_of, problem_axes
-from .dask_joining import joined_chunks
+from .dask_joining import MOST_VALUES, joined_chunks
 from .data import EVERYTHING
 from .features import column_names
 from .frames import frame_of
@@ -84,11 +84,6 @@ class Argument:
                     f"{name} is a Dask {type(value).__name__}; fit takes Dask arrays, frames and "
                     "series. Compute it, or convert it with dask.array.from_delayed."
                 )
-            if name == "X" and (unknown := _with_unknown_levels(value._meta)):
-                raise ValueError(
-                    f"Column {unknown[0]!r} of X does not declare its levels, which all the "
-                    "partitions must share. Use .categorize() or a CategoricalDtype."
-                )
             # Tuning joins partitions by how many columns are read, so differently in X and y.
             with dask.config.set({"optimization.tune.active": False}):
                 partitions = value.to_delayed()
@@ -147,11 +142,14 @@ class Argument:
         return block if all(cut is EVERYTHING for cut in within) else dask.delayed(sliced)(block)
 
 
-def grid_of(given: dict[str, Any], measure: bool, joins: bool = True) -> Grid:
+def grid_of(
+    given: dict[str, Any], measure: bool, joins: bool = True, whole_rows: bool = False
+) -> Grid:
     """`given` has "X", "y" and perhaps "weights", "sigma" and `LABELS`.
 
     Unless `measure`, chunks of unknown length are paired in order wherever their numbers agree,
     which spares a pass over the data. If it `joins`, small chunks become larger ones.
+    With `whole_rows`, each problem's rows are brought into one chunk.
     """
     labels = given.get(LABELS)
     encode = not (labels is None or dask.is_dask_collection(labels) or frame_of(labels, LABELS))
@@ -190,7 +188,9 @@ def grid_of(given: dict[str, Any], measure: bool, joins: bool = True) -> Grid:
         if is_paired and argument.chunks:
             argument.chunks[0] = [1] * len(argument.chunks[0])  # a chunk counts as one row
     axes = {name: _axes(name, shape, batch, rows, targets) for name, shape in shapes.items()}
-    if joins and not is_paired:
+    if whole_rows:
+        _join_rows(arguments, axes, len(batch), math.prod(batch + targets))
+    elif joins and not is_paired:
         _join_small_chunks(arguments, axes, len(batch))
     return Grid(
         batch=batch,
@@ -200,17 +200,6 @@ def grid_of(given: dict[str, Any], measure: bool, joins: bool = True) -> Grid:
         axes=kept_axes,
         feature_names=column_names(given["X"], arguments["X"].axes),
     )
-
-
-def _with_unknown_levels(meta: Any) -> list[Any]:
-    from dask.dataframe.utils import has_known_categories
-
-    frame = meta.to_frame() if meta.ndim == 1 else meta
-    return [
-        name
-        for name, own in frame.select_dtypes("category").items()
-        if not has_known_categories(own)
-    ]
 
 
 def _measure(arguments: list[Argument]) -> None:
@@ -249,6 +238,23 @@ def _join_small_chunks(arguments: dict[str, Argument], axes: dict[str, Any], row
             wanted = {at: joined[axis] for at, axis in enumerate(axes[name]) if axis in joined}
             own.array = own.array.rechunk(wanted)
             own.chunks = list(own.array.chunks)
+
+
+def _join_rows(
+    arguments: dict[str, Argument], axes: dict[str, Any], row: int, problems: int
+) -> None:
+    for name, own in arguments.items():
+        at = axes[name].index(row) if row in axes[name] else None
+        if not own.is_lazy or at is None or len(own.chunks[at]) == 1:
+            continue
+        if own.is_frame or problems == 1 or math.isnan(own.array.size):
+            raise ValueError(
+                f"A loss needs all the rows of a problem in one Dask chunk, but {name} has "
+                f"{len(own.chunks[at])}. Compute it, or rechunk it."
+            )
+        others = {other: "auto" for other, axis in enumerate(axes[name]) if axis not in (row, None)}
+        own.array = own.array.rechunk(others | {at: -1}, block_size_limit=8 * MOST_VALUES)
+        own.chunks = list(own.array.chunks)
 
 
 def _cells(arguments: dict[str, Argument], axes: dict[str, Any], row: int) -> list[Cell]:

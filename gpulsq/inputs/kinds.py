@@ -58,7 +58,7 @@ class Kinds(NamedTuple):
     targets: tuple[Kind, ...]  # of each column of a frame, or one for all of an array
     weights: tuple[Kind, ...] = (NULL,)  # likewise; also for sigma
 
-    def of_targets(self, positions: Sequence[int]) -> "Kinds":
+    def of_targets(self, positions: Sequence[int] | np.ndarray) -> "Kinds":
         """For only some of the columns of y."""
         by_target = (
             own if len(own) == 1 else tuple(own[at] for at in positions) for own in self[1:]

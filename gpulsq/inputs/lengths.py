@@ -33,6 +33,11 @@ class Length(NamedTuple):
     kind: Kind
     years: Fraction = Fraction(0)  # more, of a length that the column's calendar sets
 
+    def __repr__(self) -> str:
+        steps = [f"{float(self.years):g} years"] * bool(self.years)
+        unit = " s" * (self.kind == DURATION)
+        return " ".join(steps + [f"{float(self.value):g}{unit}"] * bool(self.value))
+
     def along(self, column: Kind, name: str, holder: str) -> Fraction:
         """In the units of a column of that kind, which for times are seconds."""
         steps = column.of_differences

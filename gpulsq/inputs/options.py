@@ -9,7 +9,9 @@ import numpy as np
 
 from ..libraries import BACKEND_NAMES, any_traced, to_host
 from .arrays import plain_array
+from .constraints import limits_of, total_of
 from .lengths import TIME_UNITS, length_of
+from .losses import LOSSES, Loss
 
 MAX_DEGREE, MAX_HARMONICS = 32, 2048
 
@@ -48,6 +50,23 @@ CHOICES = {
     "backend": (None, *BACKEND_NAMES),
 }
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3")
+STREAM, WINDOWS, TRACING = "Accumulator", "fit_rolling", "JAX tracing"
+UNSUPPORTED = {
+    ("cov", ("ridge", "bounds")): "such a fit has no standard errors",
+    ("cov", ("loss",)): "a loss has errors of its own",
+    ("cov", (STREAM, WINDOWS)): "robust errors need a second pass over each problem's rows",
+    ("loss", ("bounds",)): "a robust fit takes no constraints",
+    (
+        "loss",
+        (STREAM, WINDOWS, TRACING, "select_degree"),
+    ): "use fit or fit_groups on concrete arrays",
+    (
+        "bounds",
+        (STREAM, WINDOWS, TRACING, "select_degree"),
+    ): "use fit or fit_groups on concrete arrays",
+    ("bounds", ("degree",)): "constraints are for degree 1, so pass any powers as columns",
+    ("bounds", ("method",)): "the active set takes method='auto' or 'extended'",
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,10 @@ class Options:
     period: Any = None  # once checked, a `Length`
     time_unit: str = "s"
     ridge: Any = 0.0
+    loss: Any = "squared"  # once checked, a `Loss` or None
+    max_iter: int = 100
+    bounds: Any = None  # once checked, two `Limits`
+    sum_to: Any = None
     missing: str = "raise"
     min_rows: int | None = None
     cov: str | HAC | Cluster = "classical"
@@ -94,8 +117,35 @@ class Options:
             require_choice("cov", self.cov, COVARIANCES, ", HAC(lags), Cluster(labels)")
         if type(self.ridge) is not float or not 0 <= self.ridge < math.inf:
             object.__setattr__(self, "ridge", _checked_ridge(self.ridge))
-        if self.penalty is not None and self.cov != "classical":
-            raise ValueError("A ridge fit has no standard errors, so it takes no cov=.")
+        require_integer("max_iter", self.max_iter, least=1)
+        if not (self.loss is None or isinstance(self.loss, Loss)):
+            require_choice("loss", self.loss, tuple(LOSSES), ", Huber(c), Bisquare(c), Clip(c)")
+            object.__setattr__(self, "loss", LOSSES[self.loss])
+        for name, check in (("bounds", limits_of), ("sum_to", total_of)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check(getattr(self, name)))
+        if self.loss or self.is_constrained or self.cov != "classical":
+            self.refuse_unsupported()
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.bounds is not None or self.sum_to is not None
+
+    def refuse_unsupported(self, caller: str = "") -> None:
+        """The one place that knows which options do not go together, or with a `caller`."""
+        used = {
+            "cov": self.cov != "classical" and f"cov={self.cov}",
+            "ridge": self.penalty is not None and "ridge",
+            "loss": self.loss and f"loss={self.loss}",
+            "bounds": self.is_constrained and ("sum_to" if self.bounds is None else "bounds"),
+            "degree": (self.degree > 1 or not (self.degree or self.harmonics))
+            and f"degree={self.degree}",
+            "method": self.method not in ("auto", "extended") and f"method={self.method!r}",
+            caller: caller,
+        }
+        for (first, others), reason in UNSUPPORTED.items():
+            if used[first] and (second := next(filter(None, map(used.get, others)), None)):
+                raise ValueError(f"{used[first]} cannot be used with {second}: {reason}.")
 
     @property
     def penalty(self) -> Any:
@@ -105,13 +155,6 @@ class Options:
     def require_rows(self, rows: int) -> None:
         if isinstance(self.cov, HAC) and self.cov.lags >= rows:
             raise ValueError(f"HAC lags must be fewer than the {rows} rows, not {self.cov.lags}.")
-
-    def refuse_second_pass(self, caller: str, reason: str) -> None:
-        if self.cov != "classical":
-            raise ValueError(
-                f"{caller} takes only cov='classical': robust errors need a second pass over "
-                f"the rows, {reason}."
-            )
 
 
 def require_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:

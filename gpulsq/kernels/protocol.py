@@ -13,12 +13,14 @@ from ..libraries import Array
 from ..numerics.double_double import Number
 from ..numerics.packed import row_start
 from ..numerics.trees import concat, reshape
+from ..solution.losses import Reweighted
 from ..solution.records import Designs, Solution, Targets
 from ..solution.task import Task
 from ..summary.gram import Sums
 from ..summary.weights import ROW_COUNTS
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
+from .scalar.active_set import Box, Findings, Quadratic
 
 MAX_KERNEL_TERMS = 160  # beyond this, BLAS on shifted blocks is as fast
 MAX_SAMPLE_ROWS = 32
@@ -76,6 +78,20 @@ class Kernels(Protocol):
 
     def fit_shared(self, task: Task, layout: Layout) -> Solution | None:
         """`fit` for separate targets that all have the same X, or None if that does not suit it."""
+
+    def reweighted_rows(self, terms: Terms, extended: bool) -> int:
+        """The most rows that a design may have to suit `reweighted`."""
+
+    def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
+        """All the rounds of a robust fit, for designs with one target each."""
+
+    def residuals(self, terms: Terms, data: Data, solution: Solution) -> Array | None:
+        """Of a batch with one target and without its weights, or None to leave it to arrays."""
+
+    def minimise(
+        self, box: Box, problems: Quadratic, sides: Array
+    ) -> tuple[Number, Array, Findings]:
+        """The active set from these `sides`, (designs, targets, variables)."""
 
     def robust_meat(
         self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float, lags: int

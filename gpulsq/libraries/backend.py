@@ -110,8 +110,9 @@ class Backend:
         cuts: Iterable[slice],
         axis: int,
         threaded: bool = True,
+        reuse: Array | None = None,
     ) -> Array:
-        """`function` of consecutive slices of an axis, concatenated along it."""
+        """`function` of consecutive slices of an axis, joined along it; perhaps in `reuse`."""
         return self.xp.concat([function(cut) for cut in cuts], axis=axis)
 
     def compiled(self, function: Callable[..., Result]) -> Callable[..., Result]:

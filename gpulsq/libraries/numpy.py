@@ -59,6 +59,7 @@ class MutableBackend(Backend):
         cuts: Iterable[slice],
         axis: int,
         threaded: bool = True,
+        reuse: Array | None = None,
     ) -> Array:
         """Without holding all the blocks beside the result."""
         start, *others = cuts
@@ -66,7 +67,8 @@ class MutableBackend(Backend):
         if not others:
             return first
         shape = (*first.shape[:axis], others[-1].stop, *first.shape[axis + 1 :])
-        result, before = self.xp.empty(shape, dtype=first.dtype), (slice(None),) * axis
+        result = self.xp.empty(shape, dtype=first.dtype) if reuse is None else reuse
+        before = (slice(None),) * axis
         result[(*before, start)] = first
         self.map(lambda cut: result.__setitem__((*before, cut), function(cut)), others, threaded)
         return result

@@ -22,8 +22,19 @@ def where(condition: Any, value: Any, otherwise: Any) -> Any:
 
 
 def accumulator(initial: Any) -> Any:
-    """Marks a value that a loop carries along. It may change only by `+=` and its kin."""
+    """Marks a value that a loop carries along. Only `+=`, its kin and `assigned` may change it."""
     return initial
+
+
+def assigned(accumulated: Any, value: Any) -> Any:
+    """`accumulated = assigned(accumulated, value)` gives an `accumulator` any new value."""
+    return value
+
+
+def only_unless(condition: Any) -> range:
+    """`for _ in only_unless(condition)` is a branch that is taken unless the condition holds for
+    all the problems in hand. So it must be harmless for those that it holds for."""
+    return range(0 if all_of(condition) else 1)
 
 
 # Marks a `range` whose steps neither read nor write what another step writes.

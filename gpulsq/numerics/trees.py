@@ -84,6 +84,14 @@ def assign(tree: Tree, positions: np.ndarray, values: Tree) -> Tree:
     return tree_map(lambda old, new: backend_of(old).assign(old, positions, new), tree, values)
 
 
+def where_by_design(condition: Array, then: Tree, otherwise: Tree) -> Tree:
+    """For a `condition` with one entry for each along the first axis."""
+    xp = backend_of(condition).xp
+    return tree_map(
+        lambda a, b: xp.where(reshape(condition, (-1, *[1] * (a.ndim - 1))), a, b), then, otherwise
+    )
+
+
 def copied(tree: Tree) -> Tree:
     return tree_map(lambda part: backend_of(part).xp.asarray(part, copy=True), tree)
 

@@ -59,8 +59,18 @@ class ByRow(Statistics):
     ) -> Influence:
         """The leverage, externally studentized residual and Cook's distance of the fitted rows."""
         self._require_errors()
+        self._refuse_loss("influence")
         given = {"X": X, "y": y, "weights": weights, "sigma": sigma, "groups": groups}
         return Influence(*self._like_y(_influence, 3, **given))
+
+    def loss_weights(
+        self, X: Any, y: Any, *, weights: Any = None, sigma: Any = None, groups: Any = None
+    ) -> Any:
+        """Each row's final factor under the loss: 0 if it is rejected, and NaN if it is missing."""
+        self._require_loss("loss_weights")
+        return self._like_y(
+            _loss_weights, 1, X=X, y=y, weights=weights, sigma=sigma, groups=groups
+        )[0]
 
     def _like_y(self, function: Callable[..., Any], outputs: int, **given: Any) -> tuple[Any, ...]:
         if (dask := imported("dask")) and dask.is_dask_collection(given["y"]):
@@ -94,6 +104,10 @@ def _influence(
 ) -> tuple[Any, ...]:
     with fit._new_rows(X, groups, 0, y, weights, sigma) as rows:
         root = 1 / rows.relative_noise(weights, sigma, "influence takes the rows'")
+        if rows.solved.newest_weight is not None:
+            if fit.description.timeline is None:
+                raise ValueError("Under a half-life, influence needs the whole rolling fit.")
+            root = root * rows.evaluate(partial(influence.each_row, influence.newest_root))
         residuals = rows.residuals(rows.observed(y)) * root
         leverage = rows.evaluate(influence.unit_leverage) * root**2 + 0.0 * residuals
         of_problem = (
@@ -102,3 +116,13 @@ def _influence(
         )
         measures = influence.measures(residuals, leverage, *of_problem)
         return tuple(rows.like(y, values, has_unit=False) for values in (leverage, *measures))
+
+
+def _loss_weights(
+    fit: ByRow, X: Any, y: Any, weights: Any = None, sigma: Any = None, groups: Any = None
+) -> tuple[Any, ...]:
+    with fit._new_rows(X, groups, 0, y, weights, sigma) as rows:
+        noise = rows.relative_noise(weights, sigma, "loss_weights takes the rows'")
+        scale = rows.evaluate(partial(influence.each_row, influence.scale))
+        sizes = abs(rows.residuals(rows.observed(y))) / noise / scale + 0.0 * noise
+        return (rows.like(y, influence.loss_factors(fit.description.loss, sizes), has_unit=False),)

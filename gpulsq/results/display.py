@@ -24,6 +24,7 @@ STATUS_NOTES = {
     "this is one of many solutions.",
     Status.TOO_FEW_ROWS: "TOO_FEW_ROWS: fewer usable rows than min_rows, so there is no answer.",
     Status.NOT_FINITE: "NOT_FINITE: the data holds NaN or infinity, so there is no answer.",
+    Status.NOT_CONVERGED: "NOT_CONVERGED: it was still changing, and this is its last answer.",
 }
 
 
@@ -54,6 +55,8 @@ def summary(fit: Statistics) -> Report:
     notes = [STATUS_NOTES[status] for status in _status_counts(fit) if status != Status.OK]
     if fit.description.penalised:
         notes.append("Ridge: standard errors and tests would mislead, so there are none.")
+    elif fit.description.constraints is not None:
+        notes.append("Constraints: standard errors and tests would mislead, so there are none.")
     notes.append(f"method {fit.method}, backend {fit.backend}, engine {fit.engine}")
     return Report(f"{title}\n{_model(fit)}", *blocks, "\n".join(notes))
 
@@ -73,11 +76,18 @@ def _single(one: Statistics) -> Iterator[Block]:
         [one.names[term], *(format(columns[name][term], layouts[name][1]) for name in columns)]
         for term in terms[:MOST_TERMS]
     ]
-    yield Table(["term", *(layouts[name][0] for name in columns)], rows)
+    header = ["term", *(layouts[name][0] for name in columns)]
+    if (sides := _bound_sides(one)) is not None:
+        header.append("at bound")
+        for row, term in zip(rows, terms, strict=False):
+            row.append("lower" if sides[0][0, term] else "upper" if sides[1][0, term] else "")
+    yield Table(header, rows)
     yield from _terms_left_out(len(terms))
     counts = {name: _number(getattr(one, name)) for name in ("nobs", "dof", "rank")}
     quality = {"r2": _share(one.r2), "rss": f"{one.rss:.6g}"}
-    if not one.description.penalised:  # these count every parameter as free, which ridge's are not
+    if one.description.loss is not None:
+        quality |= {"scale": f"{one.scale:.4g}", "iterations": _number(one.iterations)}
+    elif one.description.has_errors:  # these count every parameter as free
         quality |= {"r2_adj": _share(one.r2_adj), "sigma": f"{one.sigma:.4g}"}
         quality |= {"aic": f"{one.aic:.6g}", "bic": f"{one.bic:.6g}"}
         if one.description.weighting == "sigma":
@@ -95,6 +105,7 @@ def _many(fit: Statistics) -> Iterator[Block]:
     params = as_numpy(fit.params).reshape(count, -1)
     columns = list(zip(fit.names[:MOST_TERMS], params.T, strict=False))
     extra = ["degree"] * (fit.description.selects_degree) + ["nobs", "r2"]
+    extra += ["scale", "iterations"] * (fit.description.loss is not None)
     columns += [(name, as_numpy(getattr(fit, name)).ravel()) for name in extra]
     status = as_numpy(fit.status).ravel()
     if count <= MOST_PROBLEMS_LISTED and len(fit.names) <= MOST_TERMS_IN_A_LINE:
@@ -107,6 +118,23 @@ def _many(fit: Statistics) -> Iterator[Block]:
     elif (solved := np.flatnonzero(status == Status.OK)).size:
         yield from _spread(columns, solved)
         yield from _terms_left_out(len(fit.names))
+    if (sides := _bound_sides(fit)) is not None:
+        shares = zip(fit.names[:MOST_TERMS], *(side.mean(axis=0) for side in sides), strict=False)
+        rows = [[name, f"{lower:.1%}", f"{upper:.1%}"] for name, lower, upper in shares]
+        yield Table(
+            ["term", "at lower bound", "at upper bound"], rows[fit.description.terms.intercept :]
+        )
+
+
+def _bound_sides(fit: Statistics) -> list[np.ndarray] | None:
+    """Whether each parameter is at its lower bound, and at its upper: (problems, parameters)."""
+    if (constraints := fit.description.constraints) is None:
+        return None
+    params, free = (
+        as_numpy(fit.params).reshape(-1, len(fit.names)),
+        [np.nan] * fit.description.terms.intercept,
+    )
+    return [params == np.array([*free, *side], params.dtype) for side in constraints[:2]]
 
 
 def _spread(columns: list[tuple[str, np.ndarray]], solved: np.ndarray) -> Iterator[Block]:
@@ -132,6 +160,7 @@ def _model(fit: Statistics) -> str:
     if fit.description.selects_degree:
         chosen = "degree" if fit.shape else f"degree {on_host(fit.degree)}"
         degree = f"{chosen} chosen from 1 to {terms.degree}"
+    constraints = fit.description.constraints
     traits = {
         _count(encoding.harmonics if encoding else 0, "harmonic"): encoding and encoding.harmonics,
         f"time in {encoding and encoding.time_unit}": encoding and encoding.time_unit != "s",
@@ -139,7 +168,11 @@ def _model(fit: Statistics) -> str:
         "weighted": fit.description.weighting == "weights",
         "known sigma": fit.description.weighting == "sigma",
         "ridge": fit.description.penalised,
-        f"{fit.description.cov} errors": not fit.description.penalised,
+        f"{fit.description.loss} loss": fit.description.loss,
+        "bounded": constraints and np.isfinite(constraints[:2]).any(),
+        f"summing to {constraints and constraints.total}": constraints
+        and constraints.total is not None,
+        f"{fit.description.cov} errors": fit.description.has_errors and not fit.description.loss,
     }
     return ", ".join(
         [

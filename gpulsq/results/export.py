@@ -17,7 +17,7 @@ FRAME_LIBRARIES = ("pandas", "polars", "pyarrow")
 def parameter_columns(fit: Statistics) -> dict[str, np.ndarray]:
     """What is known about each parameter."""
     columns = {"estimate": fit.params}
-    if not fit.description.penalised:
+    if fit.description.has_errors:
         lower, upper = np.moveaxis(as_numpy(fit.conf_int()), -1, 0)
         columns |= {"stderr": fit.stderr, "statistic": fit.tvalues, "pvalue": fit.pvalues}
         columns |= {"lower": lower, "upper": upper}
@@ -38,6 +38,10 @@ def to_frame(fit: Statistics, library: str | None, long: bool) -> Any:
     frame = nw.from_dict(portable, backend=importlib.import_module(library)).to_native()
     rows = dict(fit.description.axes).get(0) if fit.description.timeline else None
     if library == "pandas" and rows is not None:
+        taken = set(rows.index.names) & set(frame.columns)
+        frame = frame.rename(
+            columns=dict(zip(taken, _distinct(list(taken), set(frame.columns)), strict=True))
+        )
         frame.index = rows.index.repeat(len(frame) // len(rows.index))
     return frame
 
@@ -54,10 +58,11 @@ def _term_columns(fit: Statistics) -> dict[str, np.ndarray]:
 def _problem_columns(fit: Statistics) -> dict[str, np.ndarray]:
     count = math.prod(fit.shape)
     scalars = ["degree"] * (fit.description.selects_degree) + ["nobs", "dof", "rss", "r2"]
+    scalars += ["scale", "iterations"] * (fit.description.loss is not None)
     own = {name: as_numpy(getattr(fit, name)).ravel() for name in scalars}
     own["status"] = np.array([s.name for s in Status], object)[as_numpy(fit.status).ravel()]
     statistics = {"": fit.params}
-    if not fit.description.penalised:
+    if fit.description.has_errors:
         statistics |= {"_stderr": fit.stderr, "_pvalue": fit.pvalues}
     keys = keys_of(fit.description, fit.shape, np.arange(count))
     # The intercept claims its name before a key does, so that own columns never change meaning.

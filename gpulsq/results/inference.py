@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..inputs.losses import CLIP
 from ..libraries import Array, backend_of
 from ..numerics.arithmetic import diagonal, unit_roundoff
 from ..numerics.packed import unpacked
@@ -23,7 +24,10 @@ def rank(terms: Terms, solved: Solved) -> Array:
     """As floats; 0 for a problem without an answer."""
     backend = backend_of(solved.designs.nobs)
     fitted = backend.cast(fitted_terms(terms, solved) & ~solved.designs.dependent)
-    return backend.xp.where(solved.answered, backend.xp.sum(fitted, axis=-1), 0.0)
+    count = backend.xp.sum(fitted, axis=-1)
+    if not solved.designs.factor.shape[-1]:  # a bounded fit does not find all that are dependent
+        count = backend.xp.minimum(count, solved.designs.nobs)
+    return backend.xp.where(solved.answered, count, 0.0)
 
 
 def fitted_terms(terms: Terms, solved: Solved) -> Array:
@@ -132,6 +136,9 @@ def whiten(terms: Terms, solved: Solved, vectors: Array) -> tuple[Array, Array]:
 def unit_variance_scale(description: Description, solved: Solved) -> Array:
     """The standard deviation of a row of weight 1, as far as it scales the errors."""
     xp, terms = backend_of(solved.designs.nobs).xp, description.terms
+    if description.loss is not None and solved.outliers is not None:
+        is_clip = description.loss.kind == CLIP
+        return solved.outliers.noise * (sigma(terms, solved) if is_clip else 1.0)
     if description.cov == "classical":
         known = description.weighting == "sigma"
         return (

@@ -1,15 +1,20 @@
-"""How much each row sways a fit (Belsley, Kuh and Welsch)."""
+"""How much each row sways a fit: its influence (Belsley, Kuh and Welsch), or its loss weight."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ..libraries import Array, backend_of
+from ..numerics.arithmetic import select
 from ..numerics.double_double import Number
+from ..numerics.scalar import with_primitives
 from ..solution.accept import LEVERAGE_MARGIN
+from ..solution.losses import loss_weight
 from ..terms.protocol import Terms
 from . import inference
 from .prediction import terms_at
 from .state import Solved
 
+_loss_weight = with_primitives(loss_weight, where=select)
 Statistic = Callable[[Terms, Solved], Array]
 STATISTICS = inference.sigma, inference.dof, inference.rank  # the last arguments of `measures`
 
@@ -35,3 +40,21 @@ def measures(
     internal = residuals / sigma / xp.sqrt(rest)
     left_out = xp.clip(dof - internal**2, min=0.0) / inference.positive(dof - 1)
     return internal / xp.sqrt(left_out), internal**2 * leverage / (rank * rest)
+
+
+def newest_root(terms: Terms, solved: Solved) -> Array:
+    assert solved.newest_weight is not None
+    return solved.newest_weight**0.5
+
+
+def scale(terms: Terms, solved: Solved) -> Array:
+    assert solved.outliers is not None
+    return solved.outliers.scale
+
+
+def loss_factors(loss: Any, sizes: Array) -> Array:
+    """For absolute residuals in scales, which may be NaN."""
+    xp = backend_of(sizes).xp
+    return xp.where(
+        xp.isnan(sizes), xp.nan, _loss_weight(loss.kind, loss.c, xp.clip(sizes, max=1e140))
+    )

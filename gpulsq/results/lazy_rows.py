@@ -8,11 +8,13 @@ from typing import Any
 import dask
 import dask.array as da
 
+from ..inputs.axes import axes_of, require_same_axes, row_axis_of
 from ..inputs.dask_chunks import PROBLEMS, Grid, grid_of
 from ..inputs.kinds import Values
 from ..inputs.options import LABELS
 from ..libraries import imported
 from .new_rows import OwnProblems, own_problems
+from .state import Description
 
 OfChunk = Callable[..., tuple[Any, ...]]  # of a fit and the arguments, as for `by_row`
 
@@ -28,12 +30,16 @@ def lazily(fit: Any, function: OfChunk, outputs: int, given: dict[str, Any]) -> 
     else:
         rows = len(y) if has_own_problems else 0
         if (found := own_problems(description, groups, lag, rows, {})) is not None:
-            given[PROBLEMS] = found
+            given[PROBLEMS] = _with_index(found, description, groups)
     grid = grid_of(given, measure=False, joins=False)
     batch = () if has_own_problems else fit.shape[: len(fit.shape) - len(description.targets)]
     if (grid.batch, grid.targets) != (batch, description.targets):
         wanted = ", ".join(map(str, (*batch, "n", *description.targets)))
-        raise ValueError(f"For this fit y needs shape ({wanted}), but it has shape {y.shape}.")
+        fix = " Pass each row's label as groups=." * bool(
+            description.groups and not has_own_problems
+        )
+        raise ValueError(f"For this fit y needs shape ({wanted}), but it has shape {y.shape}.{fix}")
+    require_same_axes({"the fit": dict(description.axes), "y": dict(enumerate(axes_of(y)))})
 
     blocks = []
     for cell in grid.cells:
@@ -48,12 +54,23 @@ def lazily(fit: Any, function: OfChunk, outputs: int, given: dict[str, Any]) -> 
     return tuple(_assembled(y, grid, own, dtype) for own in zip(*blocks, strict=True))
 
 
+def _with_index(positions: Any, description: Description, groups: Any) -> Any:
+    """That of the groups or of a rolling fit, so that each chunk can be checked against it."""
+    rows = dict(description.axes) if description.timeline else row_axis_of(groups)
+    if 0 not in rows or rows[0].index is None:
+        return positions
+    return imported("pandas").Series(positions, rows[0].index)
+
+
 def _of_chunk(function: OfChunk, names: tuple[str, ...], fit: Any, *values: Any) -> Any:
     given = dict(zip(names, values, strict=True))
     if (groups := given.pop(LABELS, None)) is not None:
         given["groups"] = groups
-    if isinstance(found := given.pop(PROBLEMS, None), Values):
-        given["groups"] = OwnProblems(found.array)
+    if (found := given.pop(PROBLEMS, None)) is not None:
+        require_same_axes({"y": row_axis_of(given["y"]), "groups or the fit": row_axis_of(found)})
+        given["groups"] = OwnProblems(
+            found.array if isinstance(found, Values) else found.to_numpy()
+        )
     return function(fit, **given)
 
 
@@ -76,7 +93,7 @@ def _assembled(y: Any, grid: Grid, blocks: tuple[Any, ...], dtype: str) -> Any:
         chunks[len(grid.batch)] = [math.nan] * len(spans[len(grid.batch)])
     numbers = [{span: number for number, span in enumerate(own)} for own in spans]
     name = f"gpulsq-rows-{blocks[0].key}"
-    layer = {
+    layer: Any = {
         (name, *(own[span] for own, span in zip(numbers, place, strict=True))): block.key
         for place, block in zip(places, blocks, strict=True)
     }

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs.axes import Placed, axes_of, placed, require_same_axes
+from ..inputs.categories import codes_of_text
 from ..inputs.convert import is_native, native, numbers_of
 from ..inputs.encoding import in_time_unit
 from ..inputs.features import features_of, reshaped
-from ..inputs.kinds import joined_kinds, sigma_kinds, unit_of
+from ..inputs.kinds import Values, joined_kinds, sigma_kinds, unit_of
 from ..inputs.labels import grouping_of, null_rule, positions_of
 from ..inputs.objects import is_cftime
 from ..inputs.options import require_integer
@@ -61,13 +62,13 @@ def own_problems(
     if lag and timeline is None:
         raise ValueError("lag= is only for the result of fit_rolling.")
     if groups is not None and known is None:
-        raise ValueError("groups= is only for a fit that was made with groups.")
+        raise ValueError("groups= is only for fit_groups, or fit_rolling with groups.")
     if timeline is not None:
         if rows != description.batch[0]:
             raise RowMismatch(
                 f"X has {rows:,} rows, but this rolling fit has {description.batch[0]:,}, each "
-                "with its own window. For new rows by the last window use fits[-1].predict(X); "
-                "for every row by every window, X[None]."
+                "with its own window. For other rows, pick one window, as in fits[i].predict(X); "
+                "for every row of an array by every window, pass X[None]."
             )
         require_same_axes({"the fit": dict(description.axes)} | row_labels)
     positions = None
@@ -110,11 +111,13 @@ class NewRows:
         self.is_scalar = _is_scalar(X) and len(kinds) == 1
         if self.is_scalar:
             X = X[None] if backend_of(X) is not NUMPY or is_tensor(X) else [X]
+        if len(kinds) == 1 and kinds[0].levels is not None and isinstance(X, list | np.ndarray):
+            X = Values(codes_of_text(X, kinds[0].levels), kinds[0])
         features, is_rolling = features_of(X), description.timeline is not None
         if (
             is_rolling
             and len(kinds) == 1
-            and features.shape[0] == 1 < features.shape[-1]
+            and features.shape[0] == 1 < batch[0]
             and len(features.shape) == 2
         ):
             features = features_of(X[..., None])  # x[None], of a single feature
@@ -200,7 +203,10 @@ class NewRows:
 
         def noise(terms: Terms, solved: Solved) -> Array:
             found = inference.sigma(terms, solved)[..., None]
-            found = xp.ones_like(found) if description.weighting == "sigma" else found
+            if solved.outliers is not None:
+                found = (solved.outliers.scale + 0.0 * solved.outliers.noise)[..., None]
+            elif description.weighting == "sigma":
+                found = xp.ones_like(found)
             return times_critical(solved, found)[..., 0]
 
         if kind == "mean":

@@ -9,9 +9,11 @@ import numpy as np
 from ..inputs.features import Features
 from ..inputs.kinds import TIME, Kind, Values
 from ..inputs.lengths import seconds_in
+from ..inputs.losses import Huber
 from ..solution.records import Status
 from .by_row import ByRow
 from .drawing import MOST_POINTS, add_legend, chosen, label_dates, labels_of, panels_for
+from .influence import loss_factors
 from .plot_windows import plot_windows
 from .plotted_rows import PlottedRows, Points, thinned
 from .problems import require_values
@@ -65,7 +67,7 @@ def plot(
 
     top, *below = panels_for(ax, [3, 1])
     drawn, total = (sum(len(points.x) for points in some) for some in (shown, found))
-    legend = {}
+    legend, rejected = {}, {}
     for number, (one, points, label) in enumerate(
         zip(ones, shown, labels_of(description, fit.shape, positions), strict=True)
     ):
@@ -79,6 +81,8 @@ def plot(
             )
         for bottom in below:
             _dots(bottom, x, points.residual, colour)
+        if description.loss is not None:
+            rejected |= _mark_rejected(one, x, points, [top, *below])
     for number, curve in enumerate(curves):
         named = _draw_curve(
             top,
@@ -87,6 +91,7 @@ def plot(
             level,
         )
         legend |= {} if fit.shape else named
+    legend |= {mark: label for label, mark in rejected.items()}
     if not has_curve:
         middle = np.mean(top.get_xlim())
         legend[top.axline((middle, middle), slope=1, color="0.2", linewidth=1)] = "y = fitted"
@@ -96,6 +101,22 @@ def plot(
     notes += [f"{drawn:,} of {total:,} rows, the largest residuals among them"] * (drawn < total)
     add_legend(top, legend, "; ".join(notes))
     return top.get_figure(root=True)
+
+
+def _mark_rejected(one: ByRow, x: np.ndarray, points: Points, panels: list[Any]) -> dict[str, Any]:
+    """Huber's loss rejects no row, so there it marks those that count for less than half."""
+    loss, style = one.description.loss, {"color": "C3", "markersize": 6, "markeredgewidth": 1.2}
+    factors, is_huber = (
+        loss_factors(loss, np.abs(points.residual) / one.scale),
+        isinstance(loss, Huber),
+    )
+    if not (out := factors < 0.5 if is_huber else factors == 0).any():
+        return {}
+    marks = [
+        panel.plot(x[out], values[out], "x", **style)[0]
+        for panel, values in zip(panels, (points.y, points.residual), strict=False)
+    ]
+    return {"weight below 1/2" if is_huber else "rejected": marks[0]}
 
 
 def _curve(one: ByRow, points: Points, level: float, intervals: list[str]) -> Curve:
@@ -128,6 +149,7 @@ def _draw_curve(panel: Any, curve: Curve, colour: str, level: float) -> dict[Any
 def _label_axes(panels: list[Any], fit: ByRow, rows: PlottedRows, has_curve: bool) -> None:
     kind, name = rows.kinds.features[0], (fit.description.feature_names or ("x",))[0]
     unit = kind.unit if kind.quantity == "number" else None if kind == TIME else rows.time_unit
+    unit = f"{unit} since 1970" if kind.calendar else unit
     panels[-1].set_xlabel(_with_unit(name, unit) if has_curve else "fitted", parse_math=False)
     names, unit = rows.target_names or (), rows.kinds.targets[0].unit
     panels[0].set_ylabel(_with_unit(names[0] if len(names) == 1 else "y", unit), parse_math=False)

@@ -85,10 +85,12 @@ def _axis_of(fit: ByRow) -> tuple[np.ndarray | None, str]:
         if times.values.dtype.kind == "m" or times.kind.calendar:
             return times.values.view(
                 f"m8[{np.datetime_data(times.values.dtype)[0]}]"
-            ) / np.timedelta64(1, "D"), f"{times.name or 'on'} (days)"
+            ) / np.timedelta64(
+                1, "D"
+            ), f"{times.name or 'on'} (days{' since 1970' * bool(times.kind.calendar)})"
         return times.values, times.name or "end of the window"
-    for level in range(0 if rows is None else rows.index.nlevels):
-        if (index := rows.index.get_level_values(level)).dtype.kind == "M":
+    for index in map(rows.index.get_level_values, range(rows.index.nlevels)) if rows else ():
+        if index.dtype.kind == "M":
             return index.tz_localize(None).to_numpy(), str(index.name or "end of the window")
     return None, "last row of the window" + ", within its group" * (timeline.labels is not None)
 

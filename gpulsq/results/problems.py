@@ -51,14 +51,12 @@ def _label_columns(labels: Labels, codes: np.ndarray) -> list[tuple[str, np.ndar
     columns = several or [(labels.names[0] or "group", values)]
     if not has_none.any():
         return columns
+    nulls: list[Any] = [
+        own.dtype.type("NaT") if own.dtype.kind in "mM" else None for _, own in columns
+    ]
     return [
-        (
-            name,
-            np.where(
-                has_none, column.dtype.type("NaT") if column.dtype.kind in "mM" else None, column
-            ),
-        )
-        for name, column in columns
+        (name, np.where(has_none, null, own))
+        for (name, own), null in zip(columns, nulls, strict=True)
     ]
 
 

@@ -106,6 +106,7 @@ def _batch_axes(
     used = [
         item.ndim if getattr(item, "dtype", 0) == np.bool else item is not None for item in items
     ]
+    # Go through the items that index the batch, and count the axes that they leave in the result.
     made, consumed, has_array = 0, 0, False
     for item, count in zip(items, used, strict=True):
         if consumed >= split:
@@ -118,7 +119,9 @@ def _batch_axes(
         else:
             made += item is None or isinstance(item, slice)
         consumed += count
-    first_target, first_set = (..., *[slice(1)] * (len(result) - made)), (slice(1),) * made
+    # NumPy moves the axis of index arrays to the front if they stand apart, so check the count.
+    first_target: Any = (..., *[slice(1)] * (len(result) - made))
+    first_set = (slice(1),) * made
     is_apart = all((at == at[first_target]).all() for at in along[:split])
     return made if is_apart and all((at == at[first_set]).all() for at in along[split:]) else None
 
@@ -127,17 +130,18 @@ def _kept_axes(
     description: Description, along: list[np.ndarray], split: int, batch_axes: int
 ) -> Any:
     """The labels of those axes that each run along one axis of the result."""
-    kept, has_rows = [], description.timeline is None
+    kept = []
     for place, axis in description.axes:
-        at = np.asarray(along[place - (has_rows and place > split)])
-        runs = [k for k in range(at.ndim) if (at != at.take([0], k)).any()]
-        if len(runs) == 1 or (at.ndim == len(along) == 1):
-            new = runs[0] if runs else 0
+        # A place counts the axes of y, whose rows stand between its batch and its targets.
+        is_of_targets = place >= split and place > 0
+        has_batch_and_rows = description.timeline is None and description.groups is None
+        at = np.asarray(along[place - 1 if is_of_targets and has_batch_and_rows else place])
+        varying = [k for k in range(at.ndim) if (at != at.take([0], k)).any()]
+        if len(varying) == 1 or at.ndim == len(along) == 1:
+            new = varying[0] if varying else 0
             index = axis.index.take(np.moveaxis(at, new, 0).reshape(at.shape[new], -1)[:, 0])
-            has_rows_now = has_rows or batch_axes != 1
-            kept.append(
-                (new + (has_rows_now and new >= batch_axes), Axis(axis.dim, index, axis.is_columns))
-            )
+            skips_rows = is_of_targets and (has_batch_and_rows or batch_axes != 1)
+            kept.append((new + skips_rows, Axis(axis.dim, index, axis.is_columns)))
     return tuple(kept)
 
 
@@ -147,7 +151,7 @@ def _taken(
     """Each of the `sets` with all the `targets` or, if they `are_pairs`, with its own."""
     *mapped, count, width = state.solution.status.shape
     by_design = state.solution.designs, state.faded, state.absent
-    by_target = state.solution.targets, state.robust, state.degree
+    by_target = state.solution.targets, state.robust, state.degree, state.outliers
     if mapped:
         by_design, by_target = tree_map(
             lambda part: reshape(part, (math.prod(mapped) * count, *part.shape[len(mapped) + 1 :])),
@@ -165,9 +169,17 @@ def _taken(
             _picked(by_design, sets),
             _picked(_picked(by_target, sets), targets, 1),
         )
-    (designs, faded, absent), (found, robust, degree) = by_design, by_target
+    (designs, faded, absent), (found, robust, degree, outliers) = by_design, by_target
     method = np.int8(np.max(to_host(state.method))) if mapped else state.method
-    return State(Solution(designs, found), method, robust, degree, faded=faded, absent=absent)
+    return State(
+        Solution(designs, found),
+        method,
+        robust,
+        degree,
+        faded=faded,
+        absent=absent,
+        outliers=outliers,
+    )
 
 
 def _picked(tree: Any, positions: np.ndarray, axis: int = 0) -> Any:

@@ -7,13 +7,16 @@ import numpy as np
 
 from ..covariance.protocol import Robust
 from ..inputs.axes import KeptAxes
+from ..inputs.constraints import Constraints
 from ..inputs.encoding import Encoding
 from ..inputs.kinds import Kinds
 from ..inputs.labels import Labels
+from ..inputs.losses import Loss
 from ..inputs.timeline import Timeline
 from ..libraries import Array, backend_of, to_host
 from ..libraries.origin import Origin
 from ..numerics.trees import take, tree_map
+from ..solution.losses import Outliers
 from ..solution.records import Designs, Solution, Status, Targets
 from ..sources.fading import FadedCounts
 from ..terms.protocol import Terms
@@ -38,6 +41,8 @@ class Description(NamedTuple):
     selects_degree: bool = False
     timeline: Timeline | None = None  # of a rolling fit
     encoding: Encoding | None = None  # unless each column of X is a feature as it is
+    loss: Loss | None = None
+    constraints: Constraints | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -46,12 +51,12 @@ class Description(NamedTuple):
 
     @property
     def has_errors(self) -> bool:
-        return not self.penalised
+        return not self.penalised and self.constraints is None
 
     @property
     def uses_normal(self) -> bool:
         """Whether tests and intervals use the normal distribution, and not Student's t."""
-        return self.cov == "classical" and self.weighting == "sigma"
+        return self.cov == "classical" and self.weighting == "sigma" and self.loss is None
 
 
 class State(NamedTuple):
@@ -64,6 +69,7 @@ class State(NamedTuple):
     slots: Array | None = None  # for each group or window, the one that is stored for it
     faded: FadedCounts | None = None  # (designs,), under a half-life
     absent: Array | None = None  # (designs, levels); see solution/absent.py
+    outliers: Outliers | None = None  # under a loss
 
 
 class Solved(NamedTuple):
@@ -78,7 +84,9 @@ class Solved(NamedTuple):
     targets: Targets
     robust: Robust | None = None
     degree: Array | None = None
+    outliers: Outliers | None = None
     absent: Array | None = None
+    newest_weight: Array | None = None  # under a half-life, the rescaled `d` of a row of age 0
     critical: Array | None = None  # the quantile that sets the width of an interval
 
     def pick(self, index: np.ndarray | slice, axis: int = 0) -> "Solved":
@@ -86,7 +94,8 @@ class Solved(NamedTuple):
 
     @property
     def answered(self) -> Array:
-        return self.targets.status < Status.TOO_FEW_ROWS.value
+        status = self.targets.status
+        return (status < Status.TOO_FEW_ROWS.value) | (status == Status.NOT_CONVERGED.value)
 
 
 def solved_of(description: Description, state: State) -> Solved:
@@ -104,8 +113,12 @@ def solved_of(description: Description, state: State) -> Solved:
 
         return tree_map(reshape, tree)
 
-    by_target = (regular(tree, 2, width) for tree in (targets, state.robust, state.degree))
-    return Solved(regular(designs, 1, 1), *by_target, absent=regular(state.absent, 1, 1))
+    targets, robust, degree, outliers = regular(
+        (targets, state.robust, state.degree, state.outliers), 2, width
+    )
+    by_design = designs, state.absent, state.faded and state.faded.scale
+    designs, absent, newest_weight = regular(by_design, 1, 1)
+    return Solved(designs, targets, robust, degree, outliers, absent, newest_weight)
 
 
 def _rescaled(solution: Solution, faded: FadedCounts) -> Solution:

@@ -14,6 +14,7 @@ from ..libraries import NUMPY, Array, any_traced, backend_of, to_host
 from ..libraries.lazy import cached_property
 from ..libraries.origin import Origin
 from ..numerics.trees import tree_map
+from ..solution.records import Status
 from . import inference
 from .contrasts import FTest, TTest, echelon, hypothesis_of
 from .distributions import chi2_tail, f_tail, t_tails
@@ -83,7 +84,15 @@ class Statistics(Stored):
     @cached_property
     def status(self) -> Array:
         """Integers that compare equal to the members of `Status`."""
-        return self._compute(lambda solved: solved.targets.status)
+
+        def of_problems(solved: Solved) -> Array:
+            status, xp = solved.targets.status, self._backend.xp
+            if solved.outliers is None:
+                return status
+            is_moving = (solved.outliers.is_settled == 0) & (status == Status.OK.value)
+            return xp.where(is_moving, Status.NOT_CONVERGED.value, status)
+
+        return self._compute(of_problems)
 
     @cached_property
     def nobs(self) -> Array:
@@ -122,16 +131,19 @@ class Statistics(Stored):
 
     @cached_property
     def aic(self) -> Array:
+        self._refuse_loss("aic")
         return self._compute(lambda solved: inference.information(self.description, solved, "aic"))
 
     @cached_property
     def bic(self) -> Array:
+        self._refuse_loss("bic")
         return self._compute(lambda solved: inference.information(self.description, solved, "bic"))
 
     @cached_property
     def chi2_pvalue(self) -> Array:
         """The chance of a larger `rss`, if the model and the given `sigma` are right."""
         self._require_errors()
+        self._refuse_loss("chi2_pvalue")
         if self.description.weighting != "sigma":
             raise ValueError("chi2_pvalue needs known errors: fit with sigma=.")
 
@@ -142,9 +154,23 @@ class Statistics(Stored):
         return self._compute(tail, self._error_dtype)
 
     @cached_property
+    def scale(self) -> Array:
+        """Under a loss: the median absolute weighted residual, as a standard deviation."""
+        self._require_loss("scale")
+        return self._compute(lambda solved: solved.outliers.scale)  # type: ignore[union-attr]
+
+    @cached_property
+    def iterations(self) -> Array:
+        """Under a loss: the weighted fits that followed the plain one."""
+        self._require_loss("iterations")
+        return self._compute(lambda solved: solved.outliers.iterations, "int64")  # type: ignore[union-attr]
+
+    @cached_property
     def cond(self) -> Array:
         """The condition number of the shifted, scaled design; infinite if it is singular."""
         terms = self.description.terms
+        if self.description.constraints is not None:
+            raise ValueError("A fit with bounds or sum_to keeps no factor, and so has no cond.")
         return self._compute(lambda _: self._in_blocks(partial(inference.condition, terms)))
 
     # Uncertainty. NaN wherever the data does not determine the quantity.
@@ -279,7 +305,20 @@ class Statistics(Stored):
     def _estimates(self) -> Array:
         return self._solved.targets.params[..., self.description.terms.first :]
 
+    def _require_loss(self, name: str) -> None:
+        if self.description.loss is None:
+            raise ValueError(f"{name} is only for a fit with a robust loss=, such as 'huber'.")
+
+    def _refuse_loss(self, name: str) -> None:
+        if self.description.loss is not None:
+            raise ValueError(f"{name} rests on least squares, so a fit with loss= has none.")
+
     def _require_errors(self) -> None:
+        if self.description.constraints is not None:
+            raise ValueError(
+                "A fit with bounds or sum_to has no standard errors, tests or intervals: near a "
+                "bound they would mislead. Fit without them to get those."
+            )
         if self.description.penalised:
             raise ValueError(
                 "A ridge fit has no standard errors, tests or intervals: they would ignore its "

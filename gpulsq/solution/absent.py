@@ -79,7 +79,11 @@ def _constant_terms(terms: Terms) -> np.ndarray:
 
 
 def _absent_and_empty(terms: Terms, designs: Designs) -> tuple[Array, Array]:
-    """By level of all the categories; and by term, the others that are 0 in every row."""
+    """By level of all the categories; and by term, the others that are 0 in every row.
+
+    Each dependent term has a null vector with 1 for itself and 0 for the other dependent ones. So
+    a combination `v` of internal terms vanishes exactly if it equals `v @ null`.
+    """
     backend = backend_of(designs.nobs)
     xp, factor = backend.xp, unpack_factor(terms, designs.factor)
     pivots = xp.where(designs.dependent, xp.linalg.diagonal(factor), 1.0)

@@ -16,7 +16,7 @@ from .records import Designs, Solution, Targets
 def join_targets(terms: Terms, parts: Sequence[Solution]) -> Solution:
     """Solutions for different targets of the same designs."""
     designs = parts[0].designs
-    targets = [parts[0].targets, *(_in_scaling_of(terms, designs, part) for part in parts[1:])]
+    targets = [parts[0].targets, *(in_scaling_of(terms, designs, part) for part in parts[1:])]
     return Solution(designs, concat(targets, 1))
 
 
@@ -27,7 +27,7 @@ def merge_solutions(
     if isinstance(solution, Solution):
         solution, newer = with_equal_factors([solution, newer])
     if len(targets) < solution.status.shape[1]:
-        kept = _in_scaling_of(terms, newer.designs, take(solution, designs))
+        kept = in_scaling_of(terms, newer.designs, take(solution, designs))
         merged = assign(_swapped(kept), targets, _swapped(newer.targets))
         newer = Solution(newer.designs, _swapped(merged))
     return assign(solution, designs, newer)
@@ -49,7 +49,7 @@ def with_equal_factors(solutions: Sequence[Solution]) -> list[Solution]:
     return [Solution(filled(designs), targets) for designs, targets in solutions]
 
 
-def _in_scaling_of(terms: Terms, designs: Designs, solution: Solution) -> Targets:
+def in_scaling_of(terms: Terms, designs: Designs, solution: Solution) -> Targets:
     old = solution.designs
     if terms.is_linear:  # without a matrix, which for a wide model would be huge
         scale = power_of_two(-old.exponent)

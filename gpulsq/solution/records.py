@@ -20,13 +20,14 @@ class Status(IntEnum):
     RANK_DEFICIENT = 1
     TOO_FEW_ROWS = 2
     NOT_FINITE = 3
+    NOT_CONVERGED = 4
 
     def __cupy_get_ndarray__(self) -> Array:
         """CuPy takes a subclass of `int` as an operand only through this hook."""
         return load("cupy").from_host(np.array(self.value, np.int8))
 
 
-REDO = 4  # the status of an answer that failed the error estimate; no caller ever sees it
+REDO = Status.NOT_CONVERGED.value  # between stages, the status of an answer that is not accepted
 
 
 class Designs(NamedTuple):

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..inputs.constraints import Constraints
 from ..inputs.data import Data
 from ..inputs.noise_floor import NoiseFloor, PhaseNoise
 from ..libraries import Array, backend_of, to_host
 from ..summary.weights import USABLE
 from ..terms.protocol import Terms
+from .losses import Reweighting
 
 
 class Task(NamedTuple):
@@ -24,6 +26,8 @@ class Task(NamedTuple):
     noise_floor: NoiseFloor | None = None
     needs_factor: bool = False  # even of a problem that has no degrees of freedom
     own_constant: int = 0  # the term that takes over the intercept; see solve/own_constant.py
+    reweighting: Reweighting | None = None
+    constraints: Constraints | None = None
 
     @property
     def whole_rows(self) -> float:
@@ -41,7 +45,8 @@ class Task(NamedTuple):
 
     def with_noise_floor(self, data: Data) -> "Task":
         """For a call that holds each design whole."""
-        applies = data.is_weighted and self.takes_noise_floor and not self.has_phase_noise
+        is_weighted = data.is_weighted or self.reweighting is not None
+        applies = is_weighted and self.takes_noise_floor and not self.has_phase_noise
         return self._replace(noise_floor=NoiseFloor(data.x, data.y.shape[1])) if applies else self
 
     def for_chunk(self, data: Data) -> "Task":

@@ -9,8 +9,9 @@ from ..solution.merge import join_targets, with_equal_factors
 from ..solution.task import Task
 from ..sources.batch import Batch
 from ..sources.rows import RowSource
-from .escalate import Outcome, escalate
-from .policy import stages_for
+from .escalate import Outcome
+from .outliers import solve_with_loss
+from .policy import solve_source
 
 
 def solve_rows(
@@ -19,12 +20,16 @@ def solve_rows(
     chunks = source.problem_chunks(engine) if isinstance(source, Batch) else [source]
     if len(chunks) == 1:
         source = source.placed(engine)
-        outcome = escalate(stages_for(task, engine, source), task, engine, source, refuse_invalid)
+        outcome = (solve_with_loss if task.reweighting else solve_source)(
+            task, engine, source, refuse_invalid
+        )
         if engine.report_progress is not None and not source.is_streamed(engine):
             engine.report_progress(math.prod(source.data.y.shape))
         return outcome
     outcomes = (solve_rows(task.for_chunk(c.data), engine, c, refuse_invalid) for c in chunks)
     solutions, methods, need_no_warning = zip(*outcomes, strict=True)
+    if task.reweighting:
+        return Outcome(concat(solutions), max(methods), all(need_no_warning))
     share_design = source.data.y.shape[0] == 1 and not source.separate
     solution = (
         join_targets(task.terms, solutions)

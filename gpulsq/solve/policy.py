@@ -8,6 +8,7 @@ from ..solution.task import Task
 from ..sources.protocol import Source
 from .escalate import Outcome, Stage, escalate
 from .own_constant import with_own_constant
+from .stages.bounded import Bounded
 from .stages.cholesky import Cholesky
 from .stages.fused import FusedKernel
 from .stages.levels import ByLevels
@@ -31,6 +32,8 @@ def solve_source(
 
 def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:
     """`escalate` passes over those that do not suit the problems that are left."""
+    if task.constraints is not None:
+        return Bounded(extended=False), Bounded(extended=True)
     quick, later = _stages(task.method)
     attempts: list[Stage] = []
     for stage in quick:

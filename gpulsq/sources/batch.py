@@ -22,14 +22,14 @@ class Batch(RowSource):
     def read(self, backend: Backend, offsets: range) -> Rows:
         is_picked = isinstance(self.chosen, np.ndarray) or isinstance(self.targets, np.ndarray)
         if is_picked or self.separate or self.order is not None:
-            return rows_of(self._gathered(self.sets[:, None], as_array(offsets)[None, :]), backend)
+            return rows_of(self.gathered(self.sets[:, None], as_array(offsets)[None, :]), backend)
         return rows_of(
             self.data.cut(*map(_as_slice, (self.chosen, offsets, self.targets))), backend
         )
 
     def uses_rows(self, rows: np.ndarray) -> np.ndarray:
         """Whether any problem has each of these rows complete and of nonzero weight."""
-        data = self._gathered(self.sets[:, None], rows[None, :])
+        data = self.gathered(self.sets[:, None], rows[None, :])
 
         def values(part: Any) -> np.ndarray:
             return rounded(numbers_of(put(NUMPY, part), NUMPY))

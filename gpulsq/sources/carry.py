@@ -11,14 +11,14 @@ import numpy as np
 
 from ..inputs.segments import Segments
 from ..kernels.engine import Engine
-from ..libraries import NUMPY, to_host
+from ..libraries import NUMPY, backend_of, to_host
 from ..numerics.arithmetic import diagonal
 from ..numerics.double_double import Number, rounded
 from ..numerics.powers_of_two import power_of_two
 from ..numerics.recurrences import fade_to_ends
 from ..numerics.trees import added, assign, concat, on_host, put_all, take, tree_map
 from ..summary.column_stats import fitted_to_terms
-from ..summary.gram import Summary, Sums, pack_sums
+from ..summary.gram import Summary, Sums, pack_sums, unpack_sums
 from ..summary.merge import rebased
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling, Spread
@@ -51,10 +51,17 @@ def carry_sums(
     number = np.append(0, np.cumsum(is_cell))
     cells = Segments(edges[:-1][is_cell], edges[1:][is_cell])
 
-    scaling, per_set = on_host(scaling), runs.designs_per_set
+    per_set = runs.designs_per_set
     precise = extended or terms.degree > MOST_PLAIN_DEGREE
     source = replace(runs, segments=cells, chosen=None)
-    nodes = _cell_summaries(source, _common_spread(scaling), fading, engine, terms, precise)
+    if fading is not None:
+        factors = _factors_in(source, fading, engine)[None]
+        source = replace(source, data=faded(source.data, factors, engine.backend))
+    anchors = fitted_to_terms(terms, source.first_usable_rows(engine.backend))
+    anchors = anchors._replace(spread=_common_spread(scaling, source.count))
+    first_try = Summary(anchors, _sums_of(source, anchors, engine, terms, precise))
+    scaling, first_try = on_host((scaling, first_try))
+    nodes = _about_means(source, first_try, engine, terms, precise)
     with NUMPY.context():
         total = tree_map(lambda part: np.zeros((runs.count, *part.shape[1:])), nodes.sums)
         low, high, last = number[low], number[high], cells.stop - 1
@@ -72,41 +79,35 @@ def carry_sums(
     return put_all(engine.backend, packed if extended else rounded(packed))
 
 
-def _common_spread(scaling: Scaling) -> Spread | None:
+def _common_spread(scaling: Scaling, cells: int) -> Spread | None:
     """One for all the cells, if the runs are scaled."""
     if scaling.spread is None:
         return None
-    exponents = scaling.exponents()
-    return Spread(*(power_of_two(part.max(axis=0, keepdims=True)) for part in exponents))
+    xp = backend_of(scaling.shift).xp
+    largest = (xp.max(part, axis=0, keepdims=True) for part in scaling.exponents())
+    return take(Spread(*map(power_of_two, largest)), np.zeros(cells, int))
 
 
-def _cell_summaries(
-    cells: Groups,
-    spread: Spread | None,
-    fading: Fading | None,
-    engine: Engine,
-    terms: Terms,
-    extended: bool,
-) -> Summary:
-    backend = engine.backend
-    if fading is not None:
-        cells = replace(
-            cells, data=faded(cells.data, _factors_in(cells, fading, engine)[None], backend)
+def _sums_of(cells: Groups, scaling: Scaling, engine: Engine, terms: Terms, extended: bool) -> Sums:
+    def of_bundle(bundle: Groups) -> Number:
+        own = (
+            take(scaling, np.searchsorted(cells.ids, bundle.ids))
+            if bundle.count < cells.count
+            else scaling
         )
+        return pack_sums(bundle.sums(engine, terms, own, extended))
 
-    def sums_of(some: Groups, scaling: Scaling) -> Sums:
-        def of_bundle(bundle: Groups) -> Sums:
-            own = put_all(backend, take(scaling, np.searchsorted(some.ids, bundle.ids)))
-            return bundle.sums(engine, terms, own, extended)
-
-        held = 0 if engine.kernels else some.longest
-        return on_host(some.map_bundles(of_bundle, backend, terms, held, squares_held=1))
-
-    spread = take(spread, np.zeros(cells.count, int))
-    scaling = fitted_to_terms(terms, on_host(cells.first_usable_rows(backend)))._replace(
-        spread=spread
+    held = 0 if engine.kernels else cells.longest
+    return unpack_sums(
+        terms, cells.map_bundles(of_bundle, engine.backend, terms, held, squares_held=1)
     )
-    sums = sums_of(cells, scaling)
+
+
+def _about_means(
+    cells: Groups, summary: Summary, engine: Engine, terms: Terms, extended: bool
+) -> Summary:
+    """With those cells summed again whose shift was far from their mean."""
+    (scaling, sums, _), spread = summary, summary.scaling.spread
     if not terms.is_shifted:
         return Summary(scaling, sums)
 
@@ -122,7 +123,9 @@ def _cell_summaries(
     centred = Scaling(shift, (scaling.y_shift + means[:, -1:]) * terms.intercept, spread)
     if len(off := np.flatnonzero(is_off)):
         scaling = assign(tree_map(np.array, scaling), off, take(centred, off))
-        sums = assign(tree_map(np.array, sums), off, sums_of(cells.select(off), take(centred, off)))
+        own = put_all(engine.backend, take(centred, off))
+        again = on_host(_sums_of(cells.select(off), own, engine, terms, extended))
+        sums = assign(tree_map(np.array, sums), off, again)
     return Summary(scaling, sums)
 
 
@@ -158,6 +161,7 @@ def _parents(
     def mean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(share < 0.5, a + share * (b - a), b - (1 - share) * (b - a))
 
-    scaling = Scaling(*map(mean, left.scaling[:2], right.scaling[:2]), left.scaling.spread)
+    shift, y_shift = map(mean, left.scaling[:2], right.scaling[:2])
+    scaling = Scaling(shift, y_shift, left.scaling.spread)
     sums = added(*(rebased(terms, part, scaling).sums for part in (left, right)))
     return Summary(scaling, sums), last[first + 1]

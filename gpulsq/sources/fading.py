@@ -65,6 +65,7 @@ class FadingWindows(Groups):
     fading: Fading = field(kw_only=True)
 
     def _segment_data(self, backend: Backend, positions: np.ndarray) -> Data:
+        assert self.segments is not None
         factors = self.fading.factor(positions, self.segments.stop[self.sets, None] - 1)
         return faded(super()._segment_data(backend, positions), factors, backend)
 

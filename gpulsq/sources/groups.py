@@ -49,7 +49,7 @@ class Groups(RowSource):
         return scaling.finite()
 
     def _segment_data(self, backend: Backend, positions: np.ndarray) -> Data:
-        return self._gathered(np.zeros((1, 1), int), positions)
+        return self.gathered(np.zeros((1, 1), int), positions)
 
     def bundles(self, per_bundle: Callable[[int], int]) -> Iterator[tuple[Positions, Self]]:
         classes = length_classes(self.lengths)

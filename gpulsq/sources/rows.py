@@ -187,7 +187,7 @@ class RowSource(Layout, ABC):
         scaling, sums = self.in_good_scaling(engine.backend, terms, sums_in, lambda sums: sums)
         return function(Summary(scaling, sums, self.sets))
 
-    def _gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
+    def gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""
         data, rows = self.data, positions if self.order is None else take(self.order, positions)
         if self.separate:

@@ -5,18 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..inputs.encoding import Category
-from ..numerics.arithmetic import diagonal, pairwise_sum, select, square_root
-from ..numerics.double_double import DoubleDouble, Number, as_double_double
+from ..numerics.double_double import DoubleDouble
 from ..numerics.packed import row_start
-from ..numerics.products import inner_products
-from ..numerics.trees import concat, reshape, take, tree_map
-from ..solution.accept import EXTENDED_FLOOR
+from ..numerics.trees import tree_map
 from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from ..terms.scaling import Scaling
 from .gram import Summary, Sums
-from .qr import QRSummary
 
 
 def with_indicators(terms: Terms, of_codes: Summary, tables: Sequence[DoubleDouble]) -> Summary:
@@ -68,41 +63,3 @@ def with_indicators(terms: Terms, of_codes: Summary, tables: Sequence[DoubleDoub
         ),
         sets,
     )
-
-
-def rows_for_levels(terms: Terms, sums: Sums, category: Category) -> QRSummary:
-    """A row for each level, with its means, and the root of what is left within the levels.
-
-    This is the within transformation. The indicators of `category` must not be shifted.
-    """
-    own = terms.linear[category.features]
-    others = np.setdiff1d(np.arange(terms.size), own)
-    table, count = concat([take(sums.gram, others, 2), sums.cross], 2), len(others)
-    weights = take(diagonal(sums.gram), own, 1)
-    roots = square_root(weights)
-    between = select(weights.high[..., None] != 0, take(table, own, 1) / roots[..., None])
-    within = take(table, others, 1) - inner_products(between[..., :count], between)
-    floors = EXTENDED_FLOOR**2 * take(diagonal(sums.gram), others, 1).high
-    rows = concat([between, _semidefinite_root(within, floors)], 1)
-    outside = sums.squares - pairwise_sum(rows[..., count:] * rows[..., count:], 1)
-
-    matrix = np.zeros((len(floors), terms.size, terms.size))
-    matrix[:, :, others], matrix[:, np.arange(len(own)), own] = rows.high[..., :count], roots.high
-    return QRSummary(matrix, rows.high[..., count:], outside.high.clip(0), sums.row_counts)
-
-
-def _semidefinite_root(table: DoubleDouble, floors: np.ndarray) -> Number:
-    """Cholesky's upper factor of the table's leading square, carried on to its other columns. A
-    pivot below its floor gives a row of zeros."""
-    rows = []
-    for at in range(table.shape[1]):
-        pivot = table[:, :1, :1]
-        row = select(
-            ~(pivot.high <= floors[:, at, None, None]), table[:, :1, :] / square_root(pivot)
-        )
-        table = (
-            table[:, 1:, 1:]
-            - reshape(row, (len(floors), -1, 1))[:, 1 : table.shape[1]] * row[..., 1:]
-        )
-        rows.append(concat([as_double_double(np.zeros((len(floors), 1, at))), row], 2))
-    return concat(rows, 1)

@@ -45,13 +45,29 @@ def plan(
     X: Any, y: Any, weights: Any, sigma: Any, options: Options, measure: bool
 ) -> tuple[Grid, Options]:
     """The chunks, and the options that travel with each."""
+    if hasattr(type(X), "divisions"):
+        _require_declared_levels(X._meta)
     given = {"weights": weights, "sigma": sigma}
     if isinstance(options.cov, Cluster):
         given[LABELS], options = options.cov.labels, replace(options, cov=Cluster(None))
     given = {"X": X, "y": response_of(y)} | {
         name: value for name, value in given.items() if value is not None
     }
-    return grid_of(given, measure), replace(options, progress=False)
+    return grid_of(given, measure, whole_rows=options.loss is not None), replace(
+        options, progress=False
+    )
+
+
+def _require_declared_levels(meta: Any) -> None:
+    from dask.dataframe.utils import has_known_categories
+
+    frame = meta.to_frame() if meta.ndim == 1 else meta
+    for name, column in frame.select_dtypes("category").items():
+        if not has_known_categories(column):
+            raise ValueError(
+                f"Column {name!r} of X does not declare its levels, which all the partitions must "
+                "share. Use .categorize() or a CategoricalDtype."
+            )
 
 
 def _fit(grid: Grid, options: Options, progress: bool) -> Fit:
@@ -114,7 +130,7 @@ def _joined_description(grid: Grid, answers: tuple[Answer, ...]) -> Description:
 def _joined_state(grid: Grid, answers: tuple[Answer, ...]) -> State:
     solutions = with_equal_factors([state.solution for _, state in answers])
     states = [
-        State(solution, None, state.robust)
+        State(solution, None, state.robust, outliers=state.outliers)
         for solution, (_, state) in zip(solutions, answers, strict=True)
     ]
     method = max(state.method for _, state in answers)
@@ -142,7 +158,7 @@ def _joined_state(grid: Grid, answers: tuple[Answer, ...]) -> State:
 def _apart(state: State) -> State:
     (designs, targets), width = state.solution, state.solution.status.shape[1]
     designs, (targets, robust) = design_for_each_target(designs, (targets, state.robust), width)
-    return State(Solution(designs, targets), None, robust)
+    return state._replace(solution=Solution(designs, targets), robust=robust)
 
 
 def _positions(shape: Shape, spans: tuple[Span, ...]) -> np.ndarray:

@@ -151,6 +151,16 @@ class SolvedPart(NamedTuple):
     lags: int = 0
 
 
+class LossPart(NamedTuple):
+    """See `Reweighting`."""
+
+    kind: int
+    c: float
+    max_iter: int
+    rounding: float
+    outliers: Address  # the fields of `Outliers`, for each design
+
+
 class RoutinesPart(NamedTuple):
     """The addresses of the compiled routines."""
 
@@ -159,6 +169,7 @@ class RoutinesPart(NamedTuple):
     solve_and_store: int = 0
     turn_into_scores: int = 0
     score_rows: int = 0
+    reweigh_tile: int = 0  # in place of reading it
 
 
 class ScratchPart(NamedTuple):
@@ -206,6 +217,7 @@ PARTS = {
     "blocks": BlocksPart,
     "shared": SharedPart,
     "solved": SolvedPart,
+    "loss": LossPart,
     "routines": RoutinesPart,
     "scratch": ScratchPart,
     "out": OutputPart,

@@ -233,6 +233,14 @@ def _log(value: Any) -> Vector:
     return twos * math.log(2) + (ratio + ratio * series) * 2.0
 
 
+def _chosen(mask: Vector, value: Any, otherwise: Any) -> Any:
+    """Unlike `where` it has no fence, so that a minimum or a maximum is one instruction."""
+    if isinstance(value, DoubleDouble):
+        parts = (value.high, otherwise.high), (value.low, otherwise.low)
+        return DoubleDoubleVector(*(_chosen(mask, *pair) for pair in parts))
+    return Vector(mask.builder, mask.builder.select(mask.value, value.value, otherwise.value))
+
+
 def _on_high_parts(compare: Callable[[Any, Any], Vector]) -> Callable[[Any, Any], Any]:
     return lambda a, b: compare(high_part(a), high_part(b)).value
 
@@ -242,6 +250,8 @@ for _name in ("add", "sub", "mul", "truediv"):
         _define(getattr(operator, _operator), 2, getattr(operator, _name))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     _define(getattr(operator, _name), 2, _on_high_parts(getattr(operator, _name)), gives_mask=True)
+_define(min, 2, lambda a, b: _chosen(high_part(a) < high_part(b), a, b))
+_define(max, 2, lambda a, b: _chosen(high_part(a) > high_part(b), a, b))
 _define(operator.neg, 1, operator.neg)
 _define(abs, 1, lambda value: abs(high_part(value)))  # only error bounds use it
 _define(math.sqrt, 1, _sqrt)

@@ -9,6 +9,7 @@ from ...inputs.data import Data
 from ...inputs.layout import Layout, length_classes
 from ...libraries import NUMPY
 from ...numerics.double_double import DoubleDouble
+from ...solution.losses import Reweighted
 from ...solution.records import Solution
 from ...solution.task import Task
 from ...summary.gram import Sums, packed_size, unpack_sums
@@ -21,6 +22,7 @@ from ..protocol import (
     sample_rows,
 )
 from ..shared_design import band_of, panels_of
+from .bounds import minimise
 from .job import (
     TILE_ROWS,
     TILES_PER_SUM,
@@ -29,7 +31,9 @@ from .job import (
 )
 from .kernels import fit_kernel
 from .lanes import LANES
+from .outliers import HELD_VALUES, reweighted
 from .plan import MAX_LANE_ROWS, MAX_TILE_TARGETS, Launch, compact, scaling_part, spec_part
+from .predict import fitted_values
 from .repeated import RepeatedSums
 from .robust import robust_meat
 from .statistics import find_pvalues, find_unit_errors
@@ -102,6 +106,16 @@ class CpuKernels:
         launch.run(fit_kernel, layout.count, layout.longest + terms.size)
         return solution
 
+    def reweighted_rows(self, terms: Terms, extended: bool) -> int:
+        return min(MAX_LANE_ROWS, HELD_VALUES // (terms.size + 4))
+
+    def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
+        return reweighted(task, layout, self.longest_sum(task.terms), extended)
+
+    def residuals(self, terms: Terms, data: Data, solution: Solution) -> np.ndarray:
+        return fitted_values(terms, data.x, data.y, solution)
+
+    minimise = staticmethod(minimise)
     robust_meat = staticmethod(robust_meat)
     unit_errors = staticmethod(find_unit_errors)
     t_tails = staticmethod(find_pvalues)

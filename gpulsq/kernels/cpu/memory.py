@@ -26,7 +26,7 @@ def _pointer_to(element: Any) -> Any:
     return pointer
 
 
-integers_at, floats_at = map(_pointer_to, (types.int64, types.float64))
+integers_at, floats_at, bytes_at = map(_pointer_to, (types.int64, types.float64, types.int8))
 
 
 @intrinsic

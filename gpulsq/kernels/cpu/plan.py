@@ -152,7 +152,7 @@ def run_kernel(
     """With scratch of that `shape`, on `items` that each cost about so many `products`."""
 
     def work(begin: int, end: int) -> None:
-        room, integers = _scratch(math.prod(shape))
+        room, integers = scratch_for(math.prod(shape))
         kernel(job, room.reshape(shape), integers, begin, end)
 
     in_parallel(work, items, max(1, TURN_PRODUCTS // (products * LANES)) * LANES)
@@ -161,7 +161,7 @@ def run_kernel(
 _OWN = threading.local()
 
 
-def _scratch(values: int) -> tuple[np.ndarray, int]:
+def scratch_for(values: int) -> tuple[np.ndarray, int]:
     """This thread's floats, aligned to a cache line, and the address of its integers."""
     if not hasattr(_OWN, "integers"):
         _OWN.integers, _OWN.floats = np.empty(INTEGER_SCRATCH, np.int64), np.empty(0)

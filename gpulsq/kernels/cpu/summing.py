@@ -153,9 +153,12 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
         sums[index] = 0.0
     for first in range(0, rows, TILE_ROWS):
         count = min(TILE_ROWS, rows - first)
-        fill_tile(job, lanes, memory, first, count)
-        if job.data.counts_rows:
-            count_rows(job, memory, count, row_counts, row_counts)
+        if job.routines.reweigh_tile:
+            call(job.routines.reweigh_tile, job, lanes, memory, first, count)
+        else:
+            fill_tile(job, lanes, memory, first, count)
+            if job.data.counts_rows:
+                count_rows(job, memory, count, row_counts, row_counts)
         if job.routines.turn_into_scores:
             call(job.routines.turn_into_scores, job, lanes, memory, first, count)
         if job.shared.fields:

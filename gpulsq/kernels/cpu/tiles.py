@@ -6,10 +6,21 @@ from typing import Any
 from ...numerics import scalar as primitives
 from ...numerics.packed import row_start
 from ...numerics.scalar import all_of, where
-from ...solution import accept
+from ...solution import accept, losses
 from ...summary import shift, weights
 from ...summary.weights import weigh_row
-from ..scalar import cholesky, design, own_constant, rank, scores, sensitivity, solve, terms
+from ..scalar import (
+    active_set,
+    cholesky,
+    design,
+    median,
+    own_constant,
+    rank,
+    scores,
+    sensitivity,
+    solve,
+    terms,
+)
 from .columns import (
     ADJACENT,
     FIRST_VARIANT,
@@ -50,8 +61,19 @@ from .lanes import LANES
 from .memory import advance, floats_at, integers_at, prefetch
 from .numba_api import compiled
 
-_SCALAR = terms, cholesky, sensitivity, design, rank, own_constant, solve, scores
-for _module in (primitives, shift, weights, accept, *_SCALAR):
+_SCALAR = (
+    terms,
+    cholesky,
+    sensitivity,
+    design,
+    rank,
+    own_constant,
+    solve,
+    scores,
+    median,
+    active_set,
+)
+for _module in (primitives, shift, weights, accept, losses, *_SCALAR):
     for _function in list(vars(_module).values()):
         defined_here = isfunction(_function) and _function.__module__ == _module.__name__
         if defined_here and _function not in (where, all_of):

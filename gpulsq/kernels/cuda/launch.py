@@ -12,12 +12,13 @@ from ...inputs.data import Data
 from ...inputs.layout import Layout
 from ...libraries import Array
 from ...libraries.cupy import CUPY
-from ...numerics.double_double import DoubleDouble
+from ...numerics.double_double import DoubleDouble, Number
 from ...numerics.indexing import slices
 from ...numerics.packed import row_start
 from ...numerics.powers_of_two import power_of_two
-from ...numerics.trees import concat, put_all, take
+from ...numerics.trees import concat, put_all, take, tree_map
 from ...solution.accept import EXTENDED_ERROR, sum_error
+from ...solution.losses import Outliers, Reweighted
 from ...solution.records import Solution, Status
 from ...solution.task import Task
 from ...summary.gram import Sums, packed_size, unpack_sums
@@ -32,11 +33,15 @@ from ..protocol import (
     needs_mean,
     sample_rows,
 )
+from ..scalar import active_set
+from ..scalar.active_set import Box, Findings, Quadratic
 from ..scalar.spec import KernelSpec, SolveOptions, spec_for_terms, spec_of, work_size
 from ..shared_design import MAX_PRODUCTS, band_of, panels_of
 from . import compiler, loading, plan, pvalues, registers, tiles
+from .bounds import Parts, find_minima
 from .grams import ScalarGram
 from .kernel import Fixed, fixed_if_one
+from .outliers import DeviceLoss, reweigh_in_registers
 from .panels import sum_panels
 from .pieces import Pieces, add_pieces
 from .reading import DeviceLayout, Shifts
@@ -49,6 +54,9 @@ BLOCK = 128
 SCRATCH_VALUES = 5 << 22  # 160 MiB for the sums of the pieces; adding them takes up to half as much
 MOST_MEAN_ROWS = 1 << 13  # one thread adds them; the array engine samples taller designs too
 FAN_IN = 32  # up to so many pieces are added in one step, and more in two
+
+
+MOST_REWEIGHTED_ROWS = 1024  # of one thread, which adds them one after another
 
 
 class CudaKernels:
@@ -139,6 +147,61 @@ class CudaKernels:
             )  # fmt: skip
             _solve_in_teams(spec, rules, packed, 1, out)
         return solution
+
+    def reweighted_rows(self, terms: Terms, extended: bool) -> int:
+        return 0 if extended or terms.size > plan.REGISTER_TERMS else MOST_REWEIGHTED_ROWS
+
+    def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
+        terms, rules, count = task.terms, task.reweighting, layout.count
+        assert rules is not None
+        solution, found = (
+            empty_solution(cupy.empty, cupy.empty, terms, count, 1),
+            cupy.empty((4, count, 1)),
+        )
+        rows, sampled = int(layout.longest), Fixed(sample_rows(terms, layout.data))
+        task = task._replace(sum_length=rows)
+        reweigh_in_registers(
+            count, BLOCK,
+            Fixed(spec_of(task)), Sampling(sampled, terms.is_shifted, terms.intercept),
+            loading.device_layout(layout), _rules(task, layout, rows, extended),
+            DeviceLoss(Fixed(rules.loss.kind), rules.loss.c, int(rules.max_iter), rules.rounding),
+            cupy.empty((rows, count)), found, solution,
+        )  # fmt: skip
+        return Reweighted(solution, Outliers(*(found[at] for at in range(4))))
+
+    def residuals(self, terms: Terms, data: Data, solution: Solution) -> None:
+        return None
+
+    def minimise(
+        self, box: Box, problems: Quadratic, sides: Array
+    ) -> tuple[Number, Array, Findings]:
+        (designs, width, size), extended = sides.shape, isinstance(problems.gram, DoubleDouble)
+        units, shape = designs * width, (active_set.work_size(size), designs, width)
+        work = [cupy.zeros(shape) for _ in range(1 + extended)]
+        work[0][active_set.SIDE * size :][:size] = cupy.moveaxis(sides, -1, 0)
+        gram, cross, squares, *plain = tree_map(cupy.ascontiguousarray, problems)
+        exact = (
+            Parts(own.high, own.low) if extended else Parts(own) for own in (gram, cross, squares)
+        )
+        tables = {
+            name: CUPY.from_host(getattr(box, name))
+            for name in ("lower", "upper", "start", "start_side")
+        }
+        found = cupy.empty((len(Findings._fields), designs, width))
+        find_minima(
+            units, BLOCK,
+            box._replace(**tables), Quadratic(*exact, *plain), units, width, Parts(*work),
+            cupy.empty((size, units), np.int64), found,
+        )  # fmt: skip
+        points, sides = (
+            [cupy.moveaxis(part[at * size :][:size], 0, -1) for part in work]
+            for at in (active_set.POINT, active_set.SIDE)
+        )
+        return (
+            DoubleDouble(*points) if extended else points[0],
+            sides[0],
+            Findings(*(found[at] for at in range(len(found)))),
+        )
 
     def robust_meat(
         self, terms: Terms, layout: Layout, solution: Solution, leverage_power: float, lags: int

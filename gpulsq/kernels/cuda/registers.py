@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...solution.records import Solution
-from ...summary.weights import ROW_COUNTS
+from ...summary.weights import ROW_COUNTS, USABLE
 from ..scalar.spec import KernelSpec
 from .kernel import Kernel
 from .pieces import Piece, Pieces
@@ -47,7 +47,7 @@ def fit_in_registers(
     # Spare threads repeat the last unit, because the whole warp must take part in a shuffle.
     unit = Unit(program, layout, smaller(index, layout.units - 1))
     shifts = sampled_shifts(unit, sampling, list(range(spec.features)), lane, lanes)
-    sums = _sum_rows(unit, spec, shifts, lane, unit.length, lanes)
+    sums = sum_rows(unit, spec, shifts, lane, unit.length, lanes)
     place = Place(index, unit.design, unit.target, lane, min(lanes, 4))  # 4 values fill a sector
     if lanes > 1:
         program.leave_if((index >= layout.units) | (lane >= place.lanes))
@@ -68,7 +68,7 @@ def sum_in_registers(
     piece = Piece(program, layout, pieces, smaller(item, items - 1))
     shifts = piece.unit.shifts(scaling, range(spec.features), spec.features)
     for begin, end in piece.passes():
-        sums = _sum_rows(piece.unit, spec, shifts, begin + lane, end, lanes)
+        sums = sum_rows(piece.unit, spec, shifts, begin + lane, end, lanes)
         with program.when((item < items) & (lane == 0)):
             for entry, value in enumerate(sums):
                 piece.store(len(sums), entry, value)
@@ -107,7 +107,7 @@ def fit_windows(
         return exp(real(age) * runs.fade_rate * 0.5)
 
     fade = None if runs.fade_rate is None else root_of_fade
-    sums = _sum_rows(unit, spec, shifts, 0, behind + offset + 1, 1, position, fade)
+    sums = sum_rows(unit, spec, shifts, 0, behind + offset + 1, 1, position, fade)
     if runs.carry is not None:
         carry = [runs.carry[index * len(sums) + entry] for entry in range(len(sums))]
         if fade is not None:
@@ -117,7 +117,7 @@ def fit_windows(
     solve_in_registers(program, spec, rules, sums, shifts, out, Place(output, output))
 
 
-def _sum_rows(
+def sum_rows(
     unit: Unit,
     spec: KernelSpec,
     shifts: Shifts,
@@ -125,10 +125,13 @@ def _sum_rows(
     end: Any,
     lanes: int,
     position: Callable[[Any], Any] = lambda offset: offset,
-    root_of_fade: Callable[[Any], Any] | None = None,
+    root_at: Callable[[Any], Any] | None = None,
 ) -> list[Any]:
-    """The packed sums of a group of lanes, each of which takes every `lanes`-th row."""
-    program, is_weighted = unit.program, unit.layout.is_weighted or root_of_fade is not None
+    """The packed sums of a group of lanes, each of which takes every `lanes`-th row.
+
+    `root_at` gives the root of one more factor of the weight at an offset.
+    """
+    program, is_weighted = unit.program, unit.layout.is_weighted or root_at is not None
     pairs = [(i, j) for i in range(spec.size + 1) for j in range(i + 1)]
     products = [program.accumulator(0.0) for _ in pairs]
     row_counts = [program.variable(0.0) for _ in range(ROW_COUNTS * is_weighted)]
@@ -139,9 +142,10 @@ def _sum_rows(
             offsets = [position(first + ahead * lanes) for ahead in range(count)]
             for at, row in [(at, unit.load(at, range(spec.features))) for at in offsets]:
                 columns, counts = unit.columns(spec, row, shifts)
-                if root_of_fade is not None:
-                    root = root_of_fade(at)
+                if root_at is not None:
+                    root = root_at(at)
                     columns = [column * root for column in columns]
+                    counts[USABLE] = where(root > 0.0, counts[USABLE], 0.0)
                 for total, (i, j) in zip(products, pairs, strict=True):
                     total += columns[j] * columns[i]
                 for total, value in zip(row_counts, counts, strict=False):

@@ -64,7 +64,8 @@ def solve_in_registers(
     shifts: Shifts,
     out: Solution,
     place: Place,
-) -> None:
+) -> tuple[Answer, list[Any]]:
+    """Returns the answer that it has stored, and the `work` array."""
     work = [0.0] * work_size(spec.size)
     answer = _solve(traced, spec, rules, sums, None, shifts, work)
     _store(program, spec, out, place, sums, work, answer)
@@ -72,6 +73,7 @@ def solve_in_registers(
         _copy(program, place, out.designs.shift, place.design, shifts.x, 0, spec.features)
     with program.when(place.lane == 0):
         out.targets.y_shift[place.unit] = shifts.y
+    return answer, work
 
 
 @Kernel

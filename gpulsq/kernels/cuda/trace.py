@@ -83,6 +83,20 @@ class Program:
         """`loop`, with the arguments of Python's `range`."""
         return self.loop(0, start) if stop is None else self.loop(start, stop, step)
 
+    def only_unless(self, condition: Any) -> Iterator[None]:
+        with self.when(where(condition, 0, 1) > 0):
+            yield
+
+    def in_loops(self, function: Function) -> Function:
+        """A scalar function whose loops and branches stay on the device, for a single thread."""
+        return traced(
+            function,
+            range=self.range,
+            accumulator=self.accumulator,
+            assigned=assigned,
+            only_unless=self.only_unless,
+        )
+
     @contextmanager
     def when(self, condition: Any) -> Iterator[None]:
         if condition is True:
@@ -303,6 +317,12 @@ def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if REAL not in (kind_of(chosen), kind_of(otherwise)):
         return _record(INTEGER, "cuda.selp({}, {}, {})", condition, chosen, otherwise)
     return _record(REAL, "cuda.selp({}, {}, {})", condition, real(chosen), real(otherwise))
+
+
+def assigned(accumulated: Any, value: Any) -> Any:
+    is_exact = isinstance(accumulated, DoubleDouble)
+    accumulated.set(Exact(*parts_of(value, exact=True)) if is_exact else rounded(value))
+    return accumulated
 
 
 def smaller(first: Any, second: Any) -> Any:

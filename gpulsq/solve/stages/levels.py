@@ -2,18 +2,24 @@
 
 import numpy as np
 
+from ...inputs.encoding import Category
 from ...kernels.engine import Engine
 from ...libraries import NUMPY, backend_of
-from ...numerics.trees import on_host, put_all
+from ...numerics.arithmetic import diagonal, pairwise_sum, select, square_root
+from ...numerics.double_double import DoubleDouble, Number, as_double_double
+from ...numerics.products import inner_products
+from ...numerics.trees import concat, on_host, put_all, reshape, take
+from ...solution.accept import EXTENDED_FLOOR
 from ...solution.records import Solution
 from ...solution.task import Task
 from ...sources.levels import by_level
 from ...sources.protocol import Source
 from ...sources.windows import Windows
-from ...summary.gram import Summary
-from ...summary.levels import rows_for_levels
+from ...summary.gram import Summary, Sums
 from ...summary.merge import rebased
+from ...summary.qr import QRSummary
 from ...terms.levels import has_many_levels, indicator_features
+from ...terms.protocol import Terms
 from ..escalate import Stage
 from ..from_sums import solve_summaries
 from .qr import solve_qr_summary
@@ -45,3 +51,41 @@ def _solve(task: Task, summary: Summary) -> Solution:
         largest = max(terms.categories, key=lambda category: category.levels)
         rows = rows_for_levels(terms, summary.sums, largest)
         return put_all(backend, solve_qr_summary(task, summary.scaling, rows))
+
+
+def rows_for_levels(terms: Terms, sums: Sums, category: Category) -> QRSummary:
+    """A row for each level, with its means, and the root of what is left within the levels.
+
+    This is the within transformation. The indicators of `category` must not be shifted.
+    """
+    own = terms.linear[category.features]
+    others = np.setdiff1d(np.arange(terms.size), own)
+    table, count = concat([take(sums.gram, others, 2), sums.cross], 2), len(others)
+    weights = take(diagonal(sums.gram), own, 1)
+    roots = square_root(weights)
+    between = select(weights.high[..., None] != 0, take(table, own, 1) / roots[..., None])
+    within = take(table, others, 1) - inner_products(between[..., :count], between)
+    floors = EXTENDED_FLOOR**2 * take(diagonal(sums.gram), others, 1).high
+    rows = concat([between, _semidefinite_root(within, floors)], 1)
+    outside = sums.squares - pairwise_sum(rows[..., count:] * rows[..., count:], 1)
+
+    matrix = np.zeros((len(floors), terms.size, terms.size))
+    matrix[:, :, others], matrix[:, np.arange(len(own)), own] = rows.high[..., :count], roots.high
+    return QRSummary(matrix, rows.high[..., count:], outside.high.clip(0), sums.row_counts)
+
+
+def _semidefinite_root(table: DoubleDouble, floors: np.ndarray) -> Number:
+    """Cholesky's upper factor of the table's leading square, carried on to its other columns. A
+    pivot below its floor gives a row of zeros."""
+    rows = []
+    for at in range(table.shape[1]):
+        pivot = table[:, :1, :1]
+        row = select(
+            ~(pivot.high <= floors[:, at, None, None]), table[:, :1, :] / square_root(pivot)
+        )
+        table = (
+            table[:, 1:, 1:]
+            - reshape(row, (len(floors), -1, 1))[:, 1 : table.shape[1]] * row[..., 1:]
+        )
+        rows.append(concat([as_double_double(np.zeros((len(floors), 1, at))), row], 2))
+    return concat(rows, 1)

@@ -1,0 +1,124 @@
+"""All the rounds of a narrow robust fit in one launch, a problem to a thread."""
+
+from typing import Any, NamedTuple
+
+from ...solution import losses
+from ...solution.losses import FAR
+from ...solution.records import Solution, Status
+from ...summary.weights import USABLE
+from ..scalar.median import median_of
+from ..scalar.spec import DEPENDENT, INTERNAL, KernelSpec
+from .bounds import OwnArray
+from .kernel import Kernel
+from .reading import DeviceLayout, Shifts, Unit
+from .registers import sum_rows
+from .shift import Sampling, sampled_shifts
+from .solve import Place, Rules, solve_in_registers
+from .trace import Program, real, smaller, sqrt, traced, where
+
+
+class DeviceLoss(NamedTuple):
+    kind: int
+    c: Any
+    max_iter: Any
+    rounding: Any
+
+
+@Kernel
+def reweigh_in_registers(
+    program: Program,
+    spec: KernelSpec,
+    sampling: Sampling,
+    layout: DeviceLayout,
+    rules: Rules,
+    loss: DeviceLoss,
+    scratch: Any,
+    findings: Any,
+    out: Solution,
+) -> None:
+    """Each thread has a column of absolute residuals in `scratch`, and one of `findings`."""
+    index, kind = program.index, loss.kind
+    program.leave_if(index >= layout.units)
+    unit, residuals = Unit(program, layout, index), OwnArray([scratch], index, layout.units)
+    shifts = sampled_shifts(unit, sampling, list(range(spec.features)), 0, 1)
+    reciprocal, frozen, earlier_scale, median = (program.variable(0.0) for _ in range(4))
+    earlier = [program.variable(0.0) for _ in range(spec.size)]
+    for offset in program.loop(0, unit.length):
+        residuals[offset] = 0.0
+
+    def size_at(offset: Any) -> Any:
+        return traced(losses.in_scales)(residuals[offset], reciprocal)
+
+    def root_at(offset: Any) -> Any:
+        return sqrt(traced(losses.loss_weight)(kind, loss.c, size_at(offset)))
+
+    for iteration in program.loop(0, loss.max_iter + 1):
+        sums = sum_rows(unit, spec, shifts, 0, unit.length, 1, root_at=root_at)
+        answer, work = solve_in_registers(
+            program, spec, rules, sums, shifts, out, Place(index, unit.design)
+        )
+        program.leave_if(answer.status >= float(Status.TOO_FEW_ROWS))
+        internal = work[INTERNAL * spec.size :][: spec.size]
+        steps = [new - old for new, old in zip(internal, earlier, strict=True)]
+        count, moved, typical, least, total = _find_residuals(
+            unit, spec, shifts, internal, steps, residuals
+        )
+        for old, new in zip(earlier, internal, strict=True):
+            old.set(real(new))
+        guess = where(median > 0.0, median, total / count)
+        median.set(program.in_loops(median_of)(residuals, unit.length, count, guess))
+        floor = traced(losses.smallest_scale)(loss.rounding, typical / count, least)
+        moved = where(iteration > 0, moved, FAR)
+        scale, is_settled, kept = traced(losses.judge_round)(
+            kind, median, floor, moved, frozen, earlier_scale
+        )
+        frozen.set(kept)
+        earlier_scale.set(where((iteration & (iteration - 1)) == 0, scale, earlier_scale))
+        reciprocal.set(1.0 / scale)
+        with program.when((is_settled > 0.0) | (iteration == loss.max_iter)):
+            pulls, curvatures, squares = (program.accumulator(0.0) for _ in range(3))
+            for offset in program.loop(0, unit.length):
+                with program.when(residuals[offset] < FAR):
+                    size = size_at(offset)
+                    pull = size * traced(losses.loss_weight)(kind, loss.c, size)
+                    curvature = traced(losses.loss_curvature)(kind, loss.c, size)
+                    pulls += pull * pull
+                    curvatures += curvature
+                    squares += curvature * curvature
+            rank = float(spec.size - spec.first) - sum(work[DEPENDENT * spec.size :][1 : spec.size])
+            noise = traced(losses.noise_of)(
+                kind, scale, floor, count, rank, pulls, curvatures, squares
+            )
+            for at, value in enumerate((scale, real(iteration), noise, is_settled)):
+                findings[at * layout.units + index] = value
+            program.emit("return")
+
+
+def _find_residuals(
+    unit: Unit,
+    spec: KernelSpec,
+    shifts: Shifts,
+    internal: list[Any],
+    steps: list[Any],
+    residuals: OwnArray,
+) -> tuple[Any, ...]:
+    """Returns the usable rows, the movement, the sum of typical values, the least value of y that
+    is not 0, and the sum of the residuals."""
+    program = unit.program
+    count, moved, typical, total = (program.variable(0.0) for _ in range(4))
+    least = program.variable(FAR)
+    for offset in program.loop(0, unit.length):
+        (*columns, y), row_counts = unit.columns(
+            spec, unit.load(offset, range(spec.features)), shifts
+        )
+        parts = [own * column for own, column in zip(internal, columns, strict=True)]
+        fitted, magnitude, level = sum(parts), abs(y) + sum(map(abs, parts)), shifts.y * columns[0]
+        step = sum(own * column for own, column in zip(steps, columns, strict=True))
+        own = traced(losses.movement)(step, 0.0, magnitude)
+        moved.set(where(own > moved, own, moved))
+        residuals[offset] = where(row_counts[USABLE] > 0.0, smaller(abs(y - fitted), FAR / 2), FAR)
+        count.set(count + row_counts[USABLE])
+        typical.set(typical + smaller(abs(y + level), abs(fitted + level)))
+        least.set(smaller(least, where(abs(y + level) > abs(level) * 1e-15, abs(y + level), FAR)))
+        total.set(total + abs(y - fitted))
+    return count, moved, typical, least, total

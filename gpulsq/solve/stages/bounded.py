@@ -1,0 +1,165 @@
+"""Bounds on the coefficients: an active set on the summary, in float64 or in double-double."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...kernels.engine import Engine
+from ...kernels.scalar.active_set import FREE, Box, Findings, Quadratic
+from ...libraries import NUMPY, Array, backend_of
+from ...numerics.arithmetic import diagonal, pairwise_sum, select
+from ...numerics.double_double import DoubleDouble, Number, rounded
+from ...numerics.indexing import slices
+from ...numerics.scalar import in_range, is_finite
+from ...numerics.trees import concat, on_host, put_all, take, tree_map
+from ...solution import accept
+from ...solution.merge import join_targets
+from ...solution.records import REDO, Solution
+from ...solution.task import Task
+from ...solution.units import ScaledAnswer, in_user_units
+from ...sources.levels import by_level
+from ...sources.protocol import Source
+from ...summary.gram import Summary, total_squares
+from ...summary.weights import USABLE
+from ...terms.levels import has_many_levels
+from ..active_set import minimise
+from ..escalate import Stage
+from ..quadratic import PIVOT_FLOORS, Units, box_of, quadratic_of, unscaled
+from ..rank import has_constant_term
+
+NO_PUSH = 1e-20  # relative to the target
+
+
+class Bounded(Stage):
+    def __init__(self, extended: bool) -> None:
+        self.extended = self.is_final = self.is_scaled = extended
+        self.method = "extended" if extended else "cholesky"
+
+    def suits(self, task: Task, engine: Engine, source: Source) -> bool:
+        """The plain stage does not find the 13 digits that a small problem is owed."""
+        rows = source.rewound()
+        is_plain = rows is not None and rows.longest > task.last_digits_rows
+        return self.extended or (is_plain and not has_many_levels(task.terms))
+
+    def solve(self, task: Task, engine: Engine, source: Source) -> Solution:
+        source = by_level(source) if has_many_levels(task.terms) else source
+        solve = partial(_solve, task, engine)
+
+        def of_targets(cut: slice) -> Solution:
+            return source.select_targets(cut).map_summaries(
+                solve, engine, task.terms, self.extended
+            )
+
+        values = task.terms.size * (1 + 3 * self.extended)
+        cuts = list(slices(source.width, engine.backend.block_values // (4 * values)))
+        return join_targets(task.terms, engine.backend.map(of_targets, cuts))
+
+
+def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
+    task, (scaling, sums, _), units = task.for_sets(summary.sets), summary, Units()
+    assert task.constraints is not None
+    xp, extended = backend_of(scaling.shift).xp, isinstance(sums.gram, DoubleDouble)
+    if scaling.spread is not None:
+        sums, units = unscaled(summary)
+    problems, is_empty = quadratic_of(task, summary._replace(sums=sums), units)
+    box = box_of(task.constraints, accept.sum_error(task.sum_length))
+    plain, sides = Quadratic(*map(rounded, problems)), xp.zeros_like(rounded(problems.cross))
+    plain = plain._replace(floor=plain.floor + PIVOT_FLOORS[False] * extended)
+    points, sides, found = _minimise(engine, box, plain, sides)
+    if extended:  # the sides that float64 has found are nearly always right, and cost far less
+        box = box._replace(error=accept.EXTENDED_ERROR, bold_steps=2)
+        points, sides, found = _minimise(engine, box, problems, sides)
+    coef = _exactly_feasible(box, points, sides)
+
+    gram, usable, rss = rounded(sums.gram), sums.row_counts[:, USABLE], found.rss
+    if task.ridge is not None:
+        rss = rss - task.ridge * xp.sum(rounded(coef) ** 2, axis=-1) / units.norm / units.norm
+    constant = raw_constant = xp.zeros_like(rss)
+    has_constant = xp.ones(usable.shape, dtype=xp.bool)
+    if task.terms.intercept:
+        explained = pairwise_sum(coef * sums.gram[:, :1, 1:], -1)
+        constant = (sums.cross[:, 0, :] - explained) / sums.gram[:, :1, 0] * units.value
+        raw_constant = constant - pairwise_sum(coef * scaling.shift[:, None, :], -1)
+    else:
+        has_constant = has_constant_term(task._replace(ridge=0.0), gram[:, 0, :], diagonal(gram))
+    answer = ScaledAnswer(
+        internal=concat([constant[..., None], coef], -1),
+        raw=concat([raw_constant[..., None], coef], -1),
+        factor=None,
+        rss=rss,
+        tss=total_squares(sums, has_constant),
+        has_constant=has_constant,
+        norms=xp.sqrt(diagonal(gram)),
+        finite=is_finite(xp.sum(diagonal(gram), axis=-1)[:, None] + rounded(sums.squares)),
+        status=None,
+        dependent=concat([xp.zeros_like(is_empty[:, :1]), is_empty], 1),
+    )
+    is_wide = (usable < task.terms.size - task.terms.first)[:, None] & (task.ridge is None)
+    answer = answer._replace(status=_verdict(box, problems, found, answer, is_wide))
+    designs, targets = in_user_units(task, scaling._replace(spread=None), sums.row_counts, answer)
+    residual, total = targets.residual * units.norm, targets.total * units.norm
+    return Solution(designs, targets._replace(residual=residual, total=total))
+
+
+def _verdict(
+    box: Box, problems: Quadratic, found: Findings, answer: ScaledAnswer, is_wide: Array
+) -> Array:
+    """Float64 must be sure of every side, and pass the estimate on the free variables."""
+    xp, is_empty = backend_of(is_wide).xp, answer.dependent[:, 1:]  # type: ignore[index]
+    magnitude, accepted = problems.y_norm + xp.sqrt(found.scaled_squares), found.is_minimum > 0
+    is_deficient = (found.dependent > 0) | xp.any(is_empty, axis=-1, keepdims=True)
+    if isinstance(problems.gram, DoubleDouble):
+        # With fewer rows than terms, a bound that nothing pushes against leaves other minima.
+        is_deficient = is_deficient | (is_wide & (found.margin <= NO_PUSH * magnitude))
+    else:
+        accepted &= xp.all(in_range(problems.norms**2) | is_empty, axis=-1, keepdims=True)
+        accepted &= in_range(magnitude**2) & (found.dependent == 0)
+        accepted &= found.margin > 4 * box.error * magnitude * (1 + xp.sqrt(found.kappa))
+        accepted &= accept.target_is_accurate(
+            box.error, found.kappa, magnitude, found.scaled_squares, answer.rss, answer.tss, False
+        )
+    return xp.where(accepted, xp.astype(is_deficient, xp.int8), REDO)
+
+
+def _minimise(
+    engine: Engine, box: Box, problems: Quadratic, sides: Array
+) -> tuple[Number, Array, Findings]:
+    """By design and target."""
+    backend, (count, width, size) = backend_of(sides), sides.shape
+    if engine.kernels is not None and backend is engine.backend:
+        return engine.kernels.minimise(box, problems, sides)
+    problems, sides = on_host((problems, sides))
+    by_design, by_target = (
+        (problems.gram, problems.norms, problems.floor),
+        (problems.cross, problems.squares, problems.y_norm, sides),
+    )
+    flat = tree_map(lambda part: part.reshape(count * width, *part.shape[2:]), by_target)
+
+    def of_some(cut: slice) -> Any:
+        gram, norms, floor = take(by_design, np.arange(cut.start, cut.stop) // width)
+        cross, squares, y_norm, start = take(flat, cut)
+        with NUMPY.context():
+            return minimise(box, Quadratic(gram, cross, squares, norms, y_norm, floor), start)
+
+    found = concat([of_some(cut) for cut in slices(count * width, NUMPY.block_values // size**2)])
+    return put_all(
+        backend, tree_map(lambda part: part.reshape(count, width, *part.shape[1:]), found)
+    )
+
+
+def _exactly_feasible(box: Box, points: Number, sides: Array) -> Number:
+    """With what rounding has left of the sum given to the free variable that has the most room."""
+    backend = backend_of(sides)
+    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
+    if not box.has_total:
+        return points
+    room = xp.where(
+        sides == FREE, xp.minimum(rounded(points) - lower, upper - rounded(points)), -xp.inf
+    )
+    is_widest = xp.arange(box.size) == xp.argmax(room, axis=-1)[..., None]
+    rest = -pairwise_sum(select(~is_widest, points), -1)[..., None] + box.total
+    inside = xp.minimum(xp.maximum(rounded(rest), lower), upper)
+    return select(~is_widest, points) + select(
+        is_widest, select(inside == rounded(rest), rest, inside)
+    )

@@ -1,0 +1,137 @@
+"""Problems whose weights come from their own residuals."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..inputs.convert import numbers_of, side_by_side
+from ..inputs.data import Data
+from ..kernels.engine import Engine
+from ..libraries import NUMPY, Array, backend_of
+from ..numerics.double_double import rounded
+from ..numerics.indexing import slices
+from ..numerics.powers_of_two import power_of_two
+from ..solution.losses import FAR
+from ..solution.records import Solution
+from ..summary.rows import rows_of
+from ..terms.columns import term_columns
+from ..terms.protocol import Terms
+from ..terms.scaling import ShiftedFeatures, centred
+from .batch import Batch
+from .rows import RowSource
+
+SAMPLE_ROWS = 64
+SORTED_ROWS = 1 << 16  # the median of more is found among those near the median of a sample
+
+
+class Block(NamedTuple):
+    """Some rows, each (designs, rows) and times the root of the row's own weight."""
+
+    residuals: Array
+    y: Array
+    root: Array  # 0 for a row that does not count
+
+
+def as_batch(source: RowSource, engine: Engine) -> Batch:
+    """Its designs as a batch of their own with one target, padded by rows of weight 0."""
+    data, start = source.data, 0 if source.segments is None else source.segments.start[source.sets]
+    if source.count == 1 and source.order is None:
+        at, target, first = (
+            int(source.sets[0]),
+            int(source.ids[0]) % source.designs_per_set,
+            int(np.max(start)),
+        )
+        batch = slice(at, at + 1) if source.segments is None else slice(1)
+        return Batch(
+            data.cut(batch, slice(first, first + source.longest), slice(target, target + 1))
+        ).placed(engine)
+    offsets = np.arange(source.longest)[None, :]
+    if source.segments is None:
+        return Batch(source.gathered(source.sets[:, None], offsets)).placed(engine)
+    backend, is_inside = engine.backend, offsets < source.lengths[:, None]
+    data = source.gathered(np.zeros((1, 1), int), np.reshape(start, (-1, 1)) + offsets * is_inside)
+    weights = backend.cast(backend.from_host(is_inside[..., None]))
+    if data.weights is not None:
+        given = rounded(numbers_of(data.weights, backend))
+        weights = weights * (1 / (given * given) if data.is_sigma else given)
+    return Batch(data._replace(weights=weights, is_sigma=False)).placed(engine)
+
+
+def with_weights(batch: Batch, weights: Array) -> Batch:
+    """In place of its own; of shape (designs, rows)."""
+    return replace(batch, data=batch.data._replace(weights=weights[..., None], is_sigma=False))
+
+
+def row_cuts(batch: Batch, engine: Engine, terms: Terms) -> list[slice]:
+    is_by_kernels = engine.kernels is not None and engine.backend is NUMPY
+    per_row = batch.count * (4 if is_by_kernels else terms.size)
+    return list(slices(batch.longest, max(engine.backend.block_values // per_row, 1024)))
+
+
+def block_of(batch: Batch, cut: slice, engine: Engine, terms: Terms, solution: Solution) -> Block:
+    backend, data = engine.backend, engine.load(batch.data.cut(rows=cut))
+    xp, residuals = backend.xp, residuals_of(data, engine, terms, solution)
+    y = rounded(numbers_of(data.y, backend))[..., 0]
+    if not data.is_weighted:
+        return Block(residuals, y, xp.ones((1, 1), dtype=y.dtype))
+    # A gap in X has made the residual NaN, so X need not be read again.
+    root = rows_of(data._replace(x=(residuals[..., None],), y=y[..., None]), backend).root()[..., 0]  # type: ignore[index]
+    return Block(*(xp.where(root > 0, values * root, 0.0) for values in (residuals, y)), root)
+
+
+def residuals_of(data: Data, engine: Engine, terms: Terms, solution: Solution) -> Array:
+    """(designs, rows), without the weights."""
+    if engine.kernels and (found := engine.kernels.residuals(terms, data, solution)) is not None:
+        return found[..., 0]
+    y = centred(numbers_of(data.y, engine.backend), solution.targets.y_shift)
+    return (y - _columns(data, engine, terms, solution) @ solution.targets.internal.mT)[..., 0]
+
+
+def magnitudes(batch: Batch, engine: Engine, terms: Terms, solution: Solution) -> Array:
+    """(designs, 1): how large the terms of a fitted value typically are before they cancel."""
+    xp, sample = (
+        engine.backend.xp,
+        batch.data.cut(rows=slice(None, None, -(-batch.longest // SAMPLE_ROWS))),
+    )
+    sums = (
+        xp.abs(_columns(sample, engine, terms, solution)) @ xp.abs(solution.targets.internal.mT)
+    )[..., 0]
+    return xp.sort(xp.where(xp.isnan(sums), 0.0, sums), axis=1)[:, sums.shape[1] * 3 // 4, None]
+
+
+def _columns(data: Data, engine: Engine, terms: Terms, solution: Solution) -> Array:
+    x, designs = side_by_side(data.x, engine.backend), solution.designs
+    return term_columns(terms, ShiftedFeatures(x, designs.shift, power_of_two(-designs.exponent)))
+
+
+def medians(sizes: Array, counts: Array) -> Array:
+    """(designs, 1), of the `counts` smallest of (designs, rows); the others are FAR."""
+    backend = backend_of(sizes)
+    xp = backend.xp
+    if backend is NUMPY and sizes.shape[1] > SORTED_ROWS:
+        return np.array(
+            [[_long_median(own, int(count))] for own, (count,) in zip(sizes, counts, strict=True)]
+        )
+    counts, ordered = xp.astype(xp.clip(counts, min=1.0), xp.int64), xp.sort(sizes, axis=1)
+    low, high = (xp.take_along_axis(ordered, at, axis=1) for at in ((counts - 1) // 2, counts // 2))
+    return low * 0.5 + high * 0.5
+
+
+def _long_median(sizes: np.ndarray, count: int) -> float:
+    """Floyd and Rivest's selection, which copies only the few values near the answer."""
+    sample = np.sort(sizes[np.random.default_rng(0).integers(0, len(sizes), SORTED_ROWS // 4)])
+    ranks, reach = np.array([max(count - 1, 0) // 2, count // 2]), 3 * int(len(sample) ** 0.5)
+    middle, cuts = ranks[0] * len(sample) // len(sizes), list(slices(len(sizes), 1 << 17))
+    near = sample[max(middle - reach, 0)], sample[min(middle + reach, len(sample) - 1)]
+    for low, high in (near, (0.0, FAR)):
+
+        def split(cut: slice, low: float = low, high: float = high) -> tuple[int, np.ndarray]:
+            own, is_below = sizes[cut], sizes[cut] < low
+            return np.count_nonzero(is_below), own[(own <= high) ^ is_below]
+
+        below, inside = zip(*NUMPY.map(split, cuts), strict=True)
+        values, own = np.concatenate(inside), ranks - sum(below)
+        if own[0] >= 0 and own[1] < len(values):
+            break
+    return float((np.partition(values, own)[own] / 2).sum())
