@@ -14,6 +14,7 @@ QUESTIONS = {
     "speed": "How fast is a plain fit?",
     "jobs": "How fast are real jobs?",
     "models": "How fast are residuals, categories and windows of time?",
+    "iterative": "How fast are robust and bounded fits?",
     "interfaces": "What do the other interfaces cost?",
     "everywhere": "",  # each of its cases has its own
     "sweep": "What about jobs that nobody tuned for?",

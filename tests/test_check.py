@@ -44,7 +44,7 @@ def test_a_wrong_kernel_fails_it(monkeypatch, capsys):
     monkeypatch.setattr(CpuKernels, "fit_windows", slightly_wrong)
     found = {"numpy": BackendInfo(True, "cpu"), "cupy": BackendInfo(False, None, "no driver")}
     code, text = run_check(monkeypatch, capsys, **found)
-    assert code == 1 and "2 FAILED." in text and "Not checked: no driver" in text
+    assert code == 1 and "3 FAILED." in text and "Not checked: no driver" in text
     assert "long windows on numpy kernel: AssertionError" in text
 
 

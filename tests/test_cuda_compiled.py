@@ -39,6 +39,7 @@ def calls():
             {"halflife": 9, "on": np.arange(30) // 2 * 3 // 2},
         ),
         (gpulsq.fit, (X[:, :20, :1], y[:, :20]), {"loss": "bisquare"}),
+        (gpulsq.fit, (X[:, :40, :5], y[:, :40]), {"degree": 2, "loss": "huber", "max_iter": 1}),
         (gpulsq.fit, (X[0, :20, :3], y[:, :20].T), {"bounds": (0, 1), "sum_to": 1}),
     ]
 

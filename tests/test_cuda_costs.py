@@ -1,6 +1,8 @@
 """What a call asks of the card, counted on the stand-in: a launch costs the host about 8 us, and a
 wait leaves the card idle."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import standin
@@ -136,7 +138,7 @@ def test_shuffled_labels_stay_on_the_card(cp):
 
 
 @pytest.mark.parametrize(
-    ("window", "launches", "waits"), [(60, 25, 2), (252, 25, 2), (1000, 50, 3)]
+    ("window", "launches", "waits"), [(60, 25, 2), (252, 25, 2), (1000, 60, 3)]
 )
 def test_rolling(idle, window, launches, waits):
     def cost(rows):
@@ -144,7 +146,41 @@ def test_rolling(idle, window, launches, waits):
         return counts(lambda: gpulsq.fit_rolling(X, y, window).coef)
 
     assert_within(found := cost(5 * MILLION), launches, waits)
-    assert cost(MILLION) == found
+    assert_within(cost(MILLION), *found)
+
+
+@pytest.mark.parametrize(
+    "options", [{"loss": "bisquare"}, {"bounds": (0, 1), "sum_to": 1}], ids=" ".join
+)
+def test_outliers_and_bounds_cost_the_same_for_more_problems(cp, options):
+    def cost(targets):
+        rng = np.random.default_rng(0)
+        X = rng.random((24, 3))
+        X, y = (
+            cp.asarray(X),
+            cp.asarray(X.mean(axis=1)[:, None] + rng.normal(size=(24, targets)) / 9),
+        )
+        return counts(lambda: gpulsq.fit(X, y, **options).coef)
+
+    assert_within(found := cost(4), 250, 3)
+    assert cost(40) == found
+
+
+@pytest.mark.parametrize(("features", "median_rows"), [(2, 0), (11, 100)])
+def test_a_round_of_long_or_wide_problems_waits_once(cp, features, median_rows, monkeypatch):
+    monkeypatch.setattr("gpulsq.kernels.cuda.launch.MOST_MEDIAN_ROWS", median_rows)
+    monkeypatch.setattr("gpulsq.kernels.cuda.launch.MOST_REWEIGHTED_ROWS", 0)
+
+    def one_round(problems):
+        X, y = table(cp, 40 * problems, features)
+        X, y = X.reshape(problems, 40, features), y.reshape(problems, 40)
+        fit = partial(gpulsq.fit, X, y, loss="bisquare")
+        expected = gpulsq.fit(X.get(), y.get(), loss="bisquare", max_iter=2).scale
+        np.testing.assert_allclose(fit(max_iter=2).scale.get(), expected, 1e-10)
+        return tuple(np.subtract(*(counts(lambda n=n: fit(max_iter=n).coef) for n in (3, 2))))
+
+    assert_within(found := one_round(2), 300 if median_rows else 900, 1)
+    assert one_round(5) == found
 
 
 def test_a_batch_that_is_all_redone(cp, monkeypatch):

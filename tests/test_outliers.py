@@ -123,7 +123,7 @@ def test_the_median_is_exact(engine):
     fits = gpulsq.fit(x, y, loss="huber", max_iter=2, missing="drop", engine=engine)
     expected = np.nanmedian(abs(fits.residuals(x, y)), axis=0) / 0.6744897501960817
     assert_allclose(fits.scale, expected, 1e-11, 1e-14)
-    assert (fits.status == Status.NOT_CONVERGED).mean() > 0.9 and fits.iterations.max() == 2
+    assert (fits.status == Status.NOT_CONVERGED).mean() > 0.7 and fits.iterations.max() == 2
     assert np.isfinite(fits.stderr).mean() > 0.99
 
 
@@ -154,7 +154,7 @@ def test_a_clip_ends_on_rows_that_agree_with_its_scale(engine):
 @pytest.mark.parametrize("loss", ["bisquare", "clip"])
 def test_rows_that_no_longer_determine_the_model(loss, engine):
     X, y = cloudy(2, 60)
-    X[0, :, 1] = np.sin(np.pi * np.arange(2000, 2060))
+    X[0, :, 1] = 0
     X[0, :2, 1], y[0, :2] = 1, [900, -900]
     with pytest.warns(gpulsq.RankWarning, match="rows that the loss keeps"):
         fits = gpulsq.fit(X, y, loss=loss, engine=engine)

@@ -57,6 +57,7 @@ def cases(many: int) -> list[Case]:
         Case("long windows", fit_rolling, (X[:270, 0], y[:270]), {"window": 260}),
         Case("fading windows of time", fit_rolling, (X[:60], y[:60]), {"halflife": 9, "on": days}),
         Case("outliers", fit, data(5, 40, 2), {"loss": "bisquare"}),
+        Case("outliers, 10 features", fit, data(2, 60, 10), {"loss": "huber", "max_iter": 3}),
         Case("bounds", fit, data(5, 40, 3), {"bounds": (0, 0.9), "sum_to": 2}),
         Case("stream", _in_two_chunks, data(600, 2), {}),
         Case("select_degree", select_degree, (X[:, 0], y + X[:, 0] ** 2), {"max_degree": 2}),

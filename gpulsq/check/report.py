@@ -20,7 +20,7 @@ from ..terms.kinds import terms_for
 from .cases import Case, cases
 from .timing import time_fits
 
-COMPARED = ("params", "stderr", "pvalues", "r2", "status")
+COMPARED, ERRORS = ("params", "r2", "status"), ("stderr", "pvalues")
 TOLERANCE, FLOAT32_TOLERANCE = 1e-8, 1e-6
 COMPILERS = {"numpy": "numba", "cupy": "numba-cuda-mlir"}
 
@@ -111,8 +111,9 @@ def _agreement(case: Case, route: Route, expected: Fit) -> str:
     if expected.method == "cholesky" != found.method:
         # The error estimate catches most wrong sums, and the redo would hide them.
         raise AssertionError(f"an easy problem was redone by {found.method!r}")
+    names = COMPARED + ERRORS * expected.description.has_errors
     differences = {
-        name: _difference(getattr(found, name), getattr(expected, name)) for name in COMPARED
+        name: _difference(getattr(found, name), getattr(expected, name)) for name in names
     }
     name = max(differences, key=differences.__getitem__)
     if differences[name] > (

@@ -85,6 +85,9 @@ class Kernels(Protocol):
     def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
         """All the rounds of a robust fit, for designs with one target each."""
 
+    def medians(self, values: Array, counts: Array) -> Array | None:
+        """As in sources/medians.py, or None to leave it to arrays."""
+
     def residuals(self, terms: Terms, data: Data, solution: Solution) -> Array | None:
         """Of a batch with one target and without its weights, or None to leave it to arrays."""
 

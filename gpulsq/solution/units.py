@@ -56,7 +56,8 @@ def in_user_units(
     rules = task.min_rows, zero_terms, 1 if task.own_constant else terms.first, task.allow_wide
     enough = has_enough_rows(usable, present, *rules)[:, None]
     solved = enough & answer.finite
-    if backend.name == "jax" or xp.any(~solved):  # a trace cannot branch on it
+    # A trace cannot branch on it, and a device would be waited for.
+    if backend.name == "jax" or backend.is_launch_bound or xp.any(~solved):
         failure = xp.where(
             answer.finite, Status.TOO_FEW_ROWS.value, 0 * status + Status.NOT_FINITE.value
         )

@@ -1,5 +1,7 @@
 """The array form of kernels/scalar/active_set.py, on NumPy, in plain floats or double-double."""
 
+from typing import Any
+
 import numpy as np
 
 from ..kernels.scalar.active_set import (
@@ -10,6 +12,7 @@ from ..kernels.scalar.active_set import (
     Box,
     Findings,
     Quadratic,
+    error_at,
     smallest_pull,
 )
 from ..numerics.arithmetic import pairwise_sum, select, square_root
@@ -25,19 +28,19 @@ def minimise(
 ) -> tuple[Number, np.ndarray, Findings]:
     """The points, their sides and the findings, from arrays with an entry for each problem."""
     waiting, sides, feasible = np.arange(len(sides)), sides.copy(), None
+    best: Any = None
     for step in range(box.most_steps):
         if step == box.bold_steps:
             sides = np.array(np.broadcast_to(box.start_side, sides.shape))
             feasible = np.broadcast_to(box.start, sides.shape)
         points, pulls, findings = _free_minimum(box, problems, sides)
         rss, scaled_squares = findings[:2]
-        least = _smallest_pull(box.error, problems.floor, problems.y_norm, rss, scaled_squares)
+        error = error_at(box.error, max(step - box.bold_steps - 2 * box.size, 0))
+        least = _smallest_pull(error, problems.floor, problems.y_norm, rss, scaled_squares)
         if feasible is None:
             changed = np.where(pulls > least[:, None], FREE, sides)
-            changed[rounded(points) < box.lower], changed[rounded(points) > box.upper] = (
-                LOWER,
-                UPPER,
-            )
+            changed[rounded(points) < box.lower] = LOWER
+            changed[rounded(points) > box.upper] = UPPER
         else:
             changed, feasible = _change_one(
                 box, rounded(points), feasible, sides, pulls - least[:, None], pulls
@@ -46,7 +49,7 @@ def minimise(
             (sides == FREE).any(axis=1) | (not box.has_total)
         )
         found = points, sides, findings._replace(is_minimum=is_minimum.astype(float))
-        best = copied(found) if step == 0 else assign(best, waiting, found)  # noqa: F821
+        best = copied(found) if best is None else assign(best, waiting, found)
         if is_minimum.all():
             break
         waiting, sides, problems, feasible = take(

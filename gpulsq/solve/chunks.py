@@ -9,9 +9,9 @@ from ..solution.merge import join_targets, with_equal_factors
 from ..solution.task import Task
 from ..sources.batch import Batch
 from ..sources.rows import RowSource
-from .escalate import Outcome
+from .escalate import Outcome, escalate
 from .outliers import solve_with_loss
-from .policy import solve_source
+from .policy import stages_for
 
 
 def solve_rows(
@@ -20,9 +20,11 @@ def solve_rows(
     chunks = source.problem_chunks(engine) if isinstance(source, Batch) else [source]
     if len(chunks) == 1:
         source = source.placed(engine)
-        outcome = (solve_with_loss if task.reweighting else solve_source)(
-            task, engine, source, refuse_invalid
-        )
+        if task.reweighting:
+            outcome = solve_with_loss(task, engine, source, refuse_invalid)
+        else:
+            stages = stages_for(task, engine, source)
+            outcome = escalate(stages, task, engine, source, refuse_invalid)
         if engine.report_progress is not None and not source.is_streamed(engine):
             engine.report_progress(math.prod(source.data.y.shape))
         return outcome

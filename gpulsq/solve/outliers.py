@@ -7,6 +7,7 @@ import numpy as np
 from ..inputs.losses import CLIP
 from ..kernels.engine import Engine
 from ..libraries import Array, backend_of
+from ..numerics.indexing import Positions
 from ..numerics.trees import in_order, where_by_design
 from ..solution.losses import Reweighted
 from ..solution.merge import in_scaling_of
@@ -15,7 +16,7 @@ from ..solution.task import Task
 from ..sources.protocol import Source
 from ..sources.rows import RowSource
 from .escalate import Outcome, Stage, escalate
-from .policy import solve_source
+from .policy import first_attempt, solve_source
 from .rounds import reweighted
 
 BUNDLE_BLOCKS = 4  # the values of a bundle, in temporaries: few enough for a CPU's last cache
@@ -44,21 +45,27 @@ class LossKernel(Stage):
 
 
 class LossRounds(Stage):
-    """Each round through all the usual stages."""
+    """Each round through all the usual stages or, if not `is_final`, through only the first.
 
-    method, is_final = "cholesky", True
+    That spares a device the wait for each round's statuses.
+    """
 
-    def __init__(self) -> None:
+    method = "cholesky"
+
+    def __init__(self, is_final: bool) -> None:
+        self.is_final = self.is_scaled = is_final
         self.methods = [0]  # that the rounds have needed
 
-    def suits(self, task: Task, engine: Engine, source: Source) -> bool:
-        return True
+    def suits(self, task: Task, engine: Engine, source: RowSource) -> bool:  # type: ignore[override]
+        is_plain = task.method == "auto" and source.longest > task.last_digits_rows
+        return self.is_final or (is_plain and engine.backend.is_launch_bound)
 
     def solve(self, task: Task, engine: Engine, source: RowSource) -> Reweighted:
+        solve = solve_source if self.is_final else first_attempt
         budget = BUNDLE_BLOCKS * engine.backend.block_values
         cuts = list(source.bundles(lambda rows: budget // (rows * task.terms.size)))
         answers, methods = zip(
-            *(reweighted(task, engine, bundle) for _, bundle in cuts), strict=True
+            *(reweighted(task, engine, bundle, solve) for _, bundle in cuts), strict=True
         )
         self.methods += methods
         return in_order([at for at, _ in cuts], answers)
@@ -73,8 +80,13 @@ def solve_with_loss(
     # Only the plain fit has to meet `min_rows`; the rounds need just enough rows to be solved.
     parameters = task.terms.size - task.terms.first
     in_rounds = task._replace(min_rows=min(task.min_rows, parameters))
-    stages = LossKernel(extended=False), LossKernel(extended=True), (rounds := LossRounds())
-    last, own_method, needs_no_warning = escalate(stages, in_rounds, engine, source, lambda: None)
+    quick, final = LossRounds(is_final=False), LossRounds(is_final=True)
+    stages = LossKernel(extended=False), LossKernel(extended=True), quick, final
+    positions, parts = zip(*_short_and_long(task, engine, source), strict=True)
+    answers, methods, need_no_warning = zip(
+        *(escalate(stages, in_rounds, engine, part, lambda: None) for part in parts), strict=True
+    )
+    last = in_order(positions, answers)
     solution = _with_errors_of(task, plain, last.solution)
     xp, status = backend_of(solution.status).xp, solution.status
     is_answered = status < Status.TOO_FEW_ROWS.value
@@ -88,9 +100,20 @@ def solve_with_loss(
     answer = Reweighted(solution, outliers)
     return Outcome(
         answer,
-        np.int8(max(method, own_method, *rounds.methods)),
-        needs_no_warning and task.min_rows <= parameters,
+        np.int8(max(method, *methods, *quick.methods, *final.methods)),
+        all(need_no_warning) and task.min_rows <= parameters,
     )
+
+
+def _short_and_long(
+    task: Task, engine: Engine, source: RowSource
+) -> list[tuple[Positions, RowSource]]:
+    """Apart, so that a few long groups do not keep the others from the kernel."""
+    most_rows = engine.kernels.reweighted_rows(task.terms, False) if engine.kernels else 0
+    is_short = source.lengths <= most_rows
+    if is_short.all() or not is_short.any():
+        return [(slice(0, source.count), source)]
+    return [(own, source.select(own)) for own in map(np.flatnonzero, (is_short, ~is_short))]
 
 
 def _with_errors_of(task: Task, plain: Solution, last: Solution) -> Solution:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from ..inputs.options import METHODS
 from ..kernels.engine import Engine
 from ..solution.task import Task
 from ..sources.protocol import Source
@@ -24,10 +25,20 @@ _BY_SHAPE = ByLevels(), Wide()
 
 
 def solve_source(
-    task: Task, engine: Engine, source: Source, refuse_invalid: Callable[[], None]
+    task: Task, engine: Engine, source: Source, refuse_invalid: Callable[[], None] = lambda: None
 ) -> Outcome:
     """For a source that the engine can read as it is."""
     return escalate(stages_for(task, engine, source), task, engine, source, refuse_invalid)
+
+
+def first_attempt(task: Task, engine: Engine, source: Source) -> Outcome:
+    """The answer of the first stage that gives one, with no look at its statuses."""
+    stages = (
+        stage for stage in stages_for(task, engine, source) if stage.suits(task, engine, source)
+    )
+    attempts = ((stage.solve(task, engine, source), stage.method) for stage in stages)
+    answer, method = next(attempt for attempt in attempts if attempt[0] is not None)
+    return Outcome(answer, METHODS.index(method))
 
 
 def stages_for(task: Task, engine: Engine, source: Source) -> Sequence[Stage]:

@@ -102,9 +102,10 @@ def box_of(constraints: Constraints, error: float) -> Box:
     """It starts as near to 0 as it may, and then moves one variable after another to meet a sum."""
     lower, upper = (np.clip(side, -NO_BOUND, NO_BOUND) for side in constraints[:2])
     start, moved, total = np.zeros(len(lower)).clip(lower, upper), 0, constraints.total
-    for at in range(0 if total is None else len(start)):
-        new = np.clip(start[at] + (total - math.fsum(start)), lower[at], upper[at])
-        start[at], moved = new, at if new != start[at] else moved
+    if total is not None:
+        for at in range(len(start)):
+            new = np.clip(start[at] + (total - math.fsum(start)), lower[at], upper[at])
+            start[at], moved = new, at if new != start[at] else moved
     sides = np.where(start == lower, LOWER, np.where(start == upper, UPPER, FREE))
     if total is not None:
         sides[moved] = FREE

@@ -1,5 +1,6 @@
 """The rounds of a robust fit on arrays, each a weighted fit by the usual stages."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from ..solution.losses import FAR, Outliers, Reweighted, Reweighting
 from ..solution.records import Solution, Status
 from ..solution.task import Task
 from ..sources.batch import Batch
-from ..sources.reweighted import as_batch, block_of, magnitudes, medians, row_cuts, with_weights
+from ..sources.medians import medians
+from ..sources.reweighted import as_batch, block_of, magnitudes, row_cuts, with_weights
 from ..sources.rows import RowSource
-from .policy import solve_source
+from .escalate import Outcome
 
 _weight, _curvature, _in_scales, _smallest_scale, _judge_round, _noise_of = (
     with_primitives(function, where=select, sqrt=square_root)
@@ -44,8 +46,16 @@ class Progress(NamedTuple):
     is_active: Array
 
 
-def reweighted(task: Task, engine: Engine, source: RowSource) -> tuple[Reweighted, int]:
-    """For a bundle of designs with one target each; also the most accurate method that it took."""
+Solve = Callable[[Task, Engine, RowSource], Outcome]
+
+
+def reweighted(
+    task: Task, engine: Engine, source: RowSource, solve: Solve
+) -> tuple[Reweighted, int]:
+    """For a bundle of designs with one target each; also the most accurate method that it took.
+
+    A problem that `solve` leaves without an answer keeps that status.
+    """
     rules, xp, batch = task.reweighting, engine.backend.xp, as_batch(source, engine)
     assert rules is not None
     if isinstance(noise := task.noise_floor, PhaseNoise) and noise.batch > 1:
@@ -55,7 +65,7 @@ def reweighted(task: Task, engine: Engine, source: RowSource) -> tuple[Reweighte
     final = task.with_noise_floor(batch.data)._replace(reweighting=None)
     task = final._replace(last_digits_rows=0) if is_owed_digits else final
 
-    solution, method, _ = solve_source(task, engine, batch, lambda: None)
+    solution, method, _ = solve(task, engine, batch)
     zeros, places, weights = xp.zeros_like(solution.targets.residual), np.arange(batch.count), None
     progress, answer = Progress(solution, None, zeros, zeros, zeros == 0), None
     for iteration in range(rules.max_iter + 1):
@@ -76,25 +86,17 @@ def reweighted(task: Task, engine: Engine, source: RowSource) -> tuple[Reweighte
         active = np.flatnonzero(to_host(progress.is_active))
         if not len(active) or iteration == rules.max_iter:
             break
-        if (
-            2 * len(active) <= batch.count
-        ):  # a copy of the rest costs less than one more round of all
+        if 2 * len(active) <= batch.count:  # a copy of these costs less than one more round of all
             batch, places = as_batch(batch.select(active), engine), places[active]
             progress, weights = take((progress, weights), active)
             task = _for_sets(task, batch, active)
-        solution, own_method, _ = solve_source(
-            task, engine, with_weights(batch, weights), lambda: None
-        )
-        progress, method = (
-            progress._replace(solution=solution, earlier=progress.solution),
-            max(method, own_method),
-        )
-    if is_owed_digits and progress.solution.status[0, 0] < Status.TOO_FEW_ROWS.value:
-        solution, own_method, _ = solve_source(
-            final, engine, with_weights(batch, weights), lambda: None
-        )
-        return Reweighted(solution, answer.outliers), max(method, own_method)  # type: ignore[union-attr]
+        solution, own_method, _ = solve(task, engine, with_weights(batch, weights))
+        progress = progress._replace(solution=solution, earlier=progress.solution)
+        method = max(method, own_method)
     assert answer is not None
+    if is_owed_digits and progress.solution.status[0, 0] < Status.TOO_FEW_ROWS.value:
+        solution, own_method, _ = solve(final, engine, with_weights(batch, weights))
+        return Reweighted(solution, answer.outliers), max(method, own_method)
     return answer, method
 
 
@@ -154,7 +156,7 @@ def _review(
     floor = _smallest_scale(rules.rounding, total(typical) / rows, least)
     moved = xp.max(moved, axis=1, keepdims=True)
     scale, is_settled, frozen = _judge_round(
-        kind, medians(sizes, rows), floor, moved, frozen, earlier_scale
+        kind, medians(engine, sizes, rows), floor, moved, frozen, earlier_scale
     )
 
     def find_weights(cut: slice) -> Array:

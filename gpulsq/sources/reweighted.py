@@ -8,7 +8,7 @@ import numpy as np
 from ..inputs.convert import numbers_of, side_by_side
 from ..inputs.data import Data
 from ..kernels.engine import Engine
-from ..libraries import NUMPY, Array, backend_of
+from ..libraries import NUMPY, Array
 from ..numerics.double_double import rounded
 from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
@@ -19,10 +19,10 @@ from ..terms.columns import term_columns
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
 from .batch import Batch
+from .medians import medians
 from .rows import RowSource
 
 SAMPLE_ROWS = 64
-SORTED_ROWS = 1 << 16  # the median of more is found among those near the median of a sample
 
 
 class Block(NamedTuple):
@@ -77,7 +77,8 @@ def block_of(batch: Batch, cut: slice, engine: Engine, terms: Terms, solution: S
         return Block(residuals, y, xp.ones((1, 1), dtype=y.dtype))
     # A gap in X has made the residual NaN, so X need not be read again.
     root = rows_of(data._replace(x=(residuals[..., None],), y=y[..., None]), backend).root()[..., 0]  # type: ignore[index]
-    return Block(*(xp.where(root > 0, values * root, 0.0) for values in (residuals, y)), root)
+    residuals, y = (xp.where(root > 0, values * root, 0.0) for values in (residuals, y))
+    return Block(residuals, y, root)
 
 
 def residuals_of(data: Data, engine: Engine, terms: Terms, solution: Solution) -> Array:
@@ -97,41 +98,11 @@ def magnitudes(batch: Batch, engine: Engine, terms: Terms, solution: Solution) -
     sums = (
         xp.abs(_columns(sample, engine, terms, solution)) @ xp.abs(solution.targets.internal.mT)
     )[..., 0]
-    return xp.sort(xp.where(xp.isnan(sums), 0.0, sums), axis=1)[:, sums.shape[1] * 3 // 4, None]
+    is_known = sums < FAR
+    counts = xp.sum(engine.backend.cast(is_known), axis=1, keepdims=True)
+    return xp.where(counts > 0, medians(engine, xp.where(is_known, sums, FAR), counts), 0.0)
 
 
 def _columns(data: Data, engine: Engine, terms: Terms, solution: Solution) -> Array:
     x, designs = side_by_side(data.x, engine.backend), solution.designs
     return term_columns(terms, ShiftedFeatures(x, designs.shift, power_of_two(-designs.exponent)))
-
-
-def medians(sizes: Array, counts: Array) -> Array:
-    """(designs, 1), of the `counts` smallest of (designs, rows); the others are FAR."""
-    backend = backend_of(sizes)
-    xp = backend.xp
-    if backend is NUMPY and sizes.shape[1] > SORTED_ROWS:
-        return np.array(
-            [[_long_median(own, int(count))] for own, (count,) in zip(sizes, counts, strict=True)]
-        )
-    counts, ordered = xp.astype(xp.clip(counts, min=1.0), xp.int64), xp.sort(sizes, axis=1)
-    low, high = (xp.take_along_axis(ordered, at, axis=1) for at in ((counts - 1) // 2, counts // 2))
-    return low * 0.5 + high * 0.5
-
-
-def _long_median(sizes: np.ndarray, count: int) -> float:
-    """Floyd and Rivest's selection, which copies only the few values near the answer."""
-    sample = np.sort(sizes[np.random.default_rng(0).integers(0, len(sizes), SORTED_ROWS // 4)])
-    ranks, reach = np.array([max(count - 1, 0) // 2, count // 2]), 3 * int(len(sample) ** 0.5)
-    middle, cuts = ranks[0] * len(sample) // len(sizes), list(slices(len(sizes), 1 << 17))
-    near = sample[max(middle - reach, 0)], sample[min(middle + reach, len(sample) - 1)]
-    for low, high in (near, (0.0, FAR)):
-
-        def split(cut: slice, low: float = low, high: float = high) -> tuple[int, np.ndarray]:
-            own, is_below = sizes[cut], sizes[cut] < low
-            return np.count_nonzero(is_below), own[(own <= high) ^ is_below]
-
-        below, inside = zip(*NUMPY.map(split, cuts), strict=True)
-        values, own = np.concatenate(inside), ranks - sum(below)
-        if own[0] >= 0 and own[1] < len(values):
-            break
-    return float((np.partition(values, own)[own] / 2).sum())

@@ -112,6 +112,9 @@ class CpuKernels:
     def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
         return reweighted(task, layout, self.longest_sum(task.terms), extended)
 
+    def medians(self, values: np.ndarray, counts: np.ndarray) -> None:
+        return None
+
     def residuals(self, terms: Terms, data: Data, solution: Solution) -> np.ndarray:
         return fitted_values(terms, data.x, data.y, solution)
 

@@ -61,6 +61,7 @@ def solve_and_store(code: Emitter, spec: KernelSpec) -> None:
             )
             if spec.own_constant:
                 status = code.run(move_intercept, spec, shift, status, own)
+            _leave_in_work(code, INTERNAL, own[INTERNAL * size :][:size])
             store(
                 [builder.add(first, loop.index) for first in firsts],
                 params=own[RAW * size :][:size],
@@ -74,6 +75,7 @@ def solve_and_store(code: Emitter, spec: KernelSpec) -> None:
     for own in code.attempts(work):
         code.run(finish_factor, spec, options, shift, usable, design, own)
         store(designs, factor=own[INVERSE * size :])
+        _leave_in_work(code, DEPENDENT, own[DEPENDENT * size :][:size])
         if code.assumed is None:
             store(designs, dependent=own[DEPENDENT * size :][:size])
     has_constant = code.where(design.has_constant, 1.0, 0.0)
@@ -101,6 +103,14 @@ def score_rows(code: Emitter, size: int, leverage_power: float) -> None:
         )  # fmt: skip
         for place, score in zip(places[:size], row, strict=False):
             builder.store(score.value, builder.gep(code.memory, [place]))
+
+
+def _leave_in_work(code: Emitter, section: int, values: list[Any]) -> None:
+    """Where the general routine leaves them, and the rounds of a robust fit read them."""
+    builder, start = code.builder, code.field("scratch", "work")
+    for at, value in enumerate(values, section * len(values)):
+        place = builder.gep(code.memory, [builder.add(start, INT64(at))])
+        builder.store(code.vector(value).value, place)
 
 
 def _store(code: Emitter, unwanted: Any, places: list[Any], **arrays: list[Any]) -> None:

@@ -41,7 +41,7 @@ from . import compiler, loading, plan, pvalues, registers, tiles
 from .bounds import Parts, find_minima
 from .grams import ScalarGram
 from .kernel import Fixed, fixed_if_one
-from .outliers import DeviceLoss, reweigh_in_registers
+from .outliers import DeviceLoss, find_medians, reweigh_in_registers
 from .panels import sum_panels
 from .pieces import Pieces, add_pieces
 from .reading import DeviceLayout, Shifts
@@ -56,6 +56,7 @@ MOST_MEAN_ROWS = 1 << 13  # one thread adds them; the array engine samples talle
 FAN_IN = 32  # up to so many pieces are added in one step, and more in two
 
 
+MOST_MEDIAN_ROWS = 1 << 14  # one thread passes over them several times
 MOST_REWEIGHTED_ROWS = 1024  # of one thread, which adds them one after another
 
 
@@ -168,6 +169,14 @@ class CudaKernels:
             cupy.empty((rows, count)), found, solution,
         )  # fmt: skip
         return Reweighted(solution, Outliers(*(found[at] for at in range(4))))
+
+    def medians(self, values: Array, counts: Array) -> Array | None:
+        count, rows = values.shape
+        if rows > MOST_MEDIAN_ROWS:
+            return None
+        out = cupy.empty((count, 1))
+        find_medians(count, BLOCK, *map(cupy.ascontiguousarray, (values, counts)), count, rows, out)
+        return out
 
     def residuals(self, terms: Terms, data: Data, solution: Solution) -> None:
         return None

@@ -1,4 +1,4 @@
-"""All the rounds of a narrow robust fit in one launch, a problem to a thread."""
+"""Robust fits, a problem to a thread: all the rounds of a narrow one, or just its median."""
 
 from typing import Any, NamedTuple
 
@@ -18,10 +18,22 @@ from .trace import Program, real, smaller, sqrt, traced, where
 
 
 class DeviceLoss(NamedTuple):
-    kind: int
+    kind: Any
     c: Any
     max_iter: Any
     rounding: Any
+
+
+@Kernel
+def find_medians(
+    program: Program, values: Any, counts: Any, units: Any, rows: Any, out: Any
+) -> None:
+    index = program.index
+    program.leave_if(index >= units)
+    own, total = OwnArray([values], index * rows), program.variable(0.0)
+    for row in program.loop(0, rows):
+        total.set(total + where(own[row] < FAR, own[row], 0.0))
+    out[index] = program.in_loops(median_of)(own, rows, counts[index], total / counts[index])
 
 
 @Kernel

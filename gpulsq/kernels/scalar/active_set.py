@@ -79,9 +79,8 @@ def minimise(box: Box, problem: Quadratic, work: Any, order: Any) -> Findings:
             count, multiplier = assigned(count, free), assigned(multiplier, pull)
             dependent = assigned(dependent, held)
             rss, scaled_squares = measure(box, problem, work)
-            least_pull = smallest_pull(
-                box.error, problem.floor, problem.y_norm, rss, scaled_squares
-            )
+            error = error_at(box.error, max(step - box.bold_steps - 2 * size, 0))
+            least_pull = smallest_pull(error, problem.floor, problem.y_norm, rss, scaled_squares)
             for _ in range(min(box.bold_steps - step, 1)):
                 changes = change_all(box, problem, multiplier, least_pull, free_count, work)
                 is_minimum = assigned(is_minimum, where(changes > 0.0, zero, 1.0))
@@ -95,6 +94,11 @@ def minimise(box: Box, problem: Quadratic, work: Any, order: Any) -> Findings:
     rss, scaled_squares = measure(box, problem, work)
     kappa = find_kappa(box, problem, count, work, order)
     return Findings(rss, scaled_squares, kappa, margin, dependent, is_minimum)
+
+
+def error_at(error: Any, late_steps: Any) -> Any:
+    """A search that runs late is cycling on rounding, and ends once it allows for more."""
+    return error + error * late_steps * late_steps * late_steps * late_steps
 
 
 def smallest_pull(error: Any, floor: Any, y_norm: Any, rss: Any, scaled_squares: Any) -> Any:
@@ -116,7 +120,7 @@ def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tu
         work[POINT * size + j] = point = where(side < FREE, zero + box.lower[j], point)
         gap -= point
         free += where(side == FREE, zero + 1.0, 0.0)
-        for _ in only_unless(side != FREE):
+        for _ in only_unless(abs(side) > FREE):
             order[count] = j
             count += 1
     find_gradient(size, problem, work)
@@ -192,7 +196,7 @@ def measure(box: Box, problem: Quadratic, work: Any) -> tuple[Any, Any]:
 def pull_on(box: Box, problem: Quadratic, multiplier: Any, j: Any, work: Any) -> Any:
     """How hard a variable pulls away from its bound, over its norm; -NO_BOUND if it cannot."""
     side, norm = work[SIDE * box.size + j], problem.norms[j]
-    can_move = (side != FREE) & (norm > 0.0) & (norm * 0.0 + box.lower[j] < box.upper[j])
+    can_move = (abs(side) > FREE) & (norm > 0.0) & (norm * 0.0 + box.lower[j] < box.upper[j])
     return where(can_move, (multiplier - work[GRADIENT * box.size + j]) * side / norm, -NO_BOUND)
 
 

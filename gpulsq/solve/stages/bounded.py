@@ -9,7 +9,7 @@ from ...kernels.engine import Engine
 from ...kernels.scalar.active_set import FREE, Box, Findings, Quadratic
 from ...libraries import NUMPY, Array, backend_of
 from ...numerics.arithmetic import diagonal, pairwise_sum, select
-from ...numerics.double_double import DoubleDouble, Number, rounded
+from ...numerics.double_double import DoubleDouble, Number, backend_for, rounded
 from ...numerics.indexing import slices
 from ...numerics.scalar import in_range, is_finite
 from ...numerics.trees import concat, on_host, put_all, take, tree_map
@@ -70,6 +70,7 @@ def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
     if extended:  # the sides that float64 has found are nearly always right, and cost far less
         box = box._replace(error=accept.EXTENDED_ERROR, bold_steps=2)
         points, sides, found = _minimise(engine, box, problems, sides)
+        points = _within_bounds(box, points)  # they are, unless the search ran out of steps
     coef = _exactly_feasible(box, points, sides)
 
     gram, usable, rss = rounded(sums.gram), sums.row_counts[:, USABLE], found.rss
@@ -148,18 +149,22 @@ def _minimise(
     )
 
 
+def _within_bounds(box: Box, points: Number) -> Number:
+    backend = backend_for(points)
+    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
+    inside = xp.minimum(xp.maximum(rounded(points), lower), upper)
+    return select(inside == rounded(points), points, inside)
+
+
 def _exactly_feasible(box: Box, points: Number, sides: Array) -> Number:
     """With what rounding has left of the sum given to the free variable that has the most room."""
-    backend = backend_of(sides)
-    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
     if not box.has_total:
         return points
+    backend = backend_of(sides)
+    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
     room = xp.where(
         sides == FREE, xp.minimum(rounded(points) - lower, upper - rounded(points)), -xp.inf
     )
     is_widest = xp.arange(box.size) == xp.argmax(room, axis=-1)[..., None]
     rest = -pairwise_sum(select(~is_widest, points), -1)[..., None] + box.total
-    inside = xp.minimum(xp.maximum(rounded(rest), lower), upper)
-    return select(~is_widest, points) + select(
-        is_widest, select(inside == rounded(rest), rest, inside)
-    )
+    return select(~is_widest, points) + select(is_widest, _within_bounds(box, rest))
