@@ -12,7 +12,7 @@ from .api.rolling import fit_rolling
 from .inputs.losses import Bisquare, Clip, Huber
 from .inputs.options import HAC, Cluster
 from .libraries import BackendError, backends
-from .results.fit import Fit
+from .results.fit import Fit, load
 from .solution.records import Status
 
 __version__ = "0.1.0"
@@ -32,6 +32,7 @@ __all__ = [
     "fit",
     "fit_groups",
     "fit_rolling",
+    "load",
     "select_degree",
 ]
 

@@ -127,6 +127,7 @@ def test_the_public_names():
     assert set(gpulsq.__all__) == {
         *("fit", "fit_groups", "fit_rolling", "select_degree", "Accumulator", "backends"),
         *("Fit", "Status", "HAC", "Cluster", "RankWarning", "BackendError"),
+        *("Huber", "Bisquare", "Clip", "load"),
     }
 
 

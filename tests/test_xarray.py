@@ -35,6 +35,11 @@ def with_gaps(cube):
     return cube.where(np.random.default_rng(1).random(cube.shape) > 0.2)
 
 
+def shown(result):
+    """Without the model, whose centres depend on the chunks."""
+    return result[[name for name in result if not name.startswith("model_")]]
+
+
 def noise(cube, *dims):
     sizes = [cube.sizes.get(dim, 2) for dim in dims]
     return xr.DataArray(np.random.default_rng(2).uniform(1, 2, sizes), dims=dims)
@@ -61,7 +66,9 @@ def test_gaps_can_be_refused_and_an_empty_series_gets_a_status(cube):
 
 def test_names_and_coordinates_are_kept(cube):
     result = fit("day", cube, "time", degree=2)
-    assert list(result) == ["params", "stderr", "pvalues", "r2", "nobs", "status"]
+    assert list(result)[:6] == list(shown(result))
+    assert list(shown(result)) == ["params", "stderr", "pvalues", "r2", "nobs", "status"]
+    assert set(result.dims) == {"lat", "lon", "param"}
     assert result.param.values.tolist() == ["intercept", "day", "day^2"]
     assert result.params.dims == ("lat", "lon", "param")
     assert result.r2.coords.identical(cube.mean("time").coords)
@@ -118,7 +125,7 @@ def test_a_feature_coordinate_names_the_parameters(cube):
 
 
 def test_a_ridge_fit_has_no_errors(cube):
-    assert list(fit("day", cube, "time", ridge=1.0)) == ["params", "r2", "nobs", "status"]
+    assert list(shown(fit("day", cube, "time", ridge=1.0))) == ["params", "r2", "nobs", "status"]
 
 
 @pytest.mark.parametrize("chunks", [{"lat": 2, "lon": 3}, {"time": 11, "lon": 3}], ids=str)
@@ -132,7 +139,7 @@ def test_a_dask_cube_stays_lazy(cube, chunks, cov):
         result = fit("time", cube.chunk(chunks), "time", cov=cov, weights=np.arange(30.0))
     assert all(variable.chunks for variable in result.values())
     expected = fit("time", cube, "time", cov=cov, weights=np.arange(30.0))
-    xr.testing.assert_allclose(result.compute(), expected, rtol=1e-8, atol=0)
+    xr.testing.assert_allclose(shown(result), shown(expected), rtol=1e-8, atol=0)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -141,7 +148,7 @@ def test_lazy_results_have_the_dtypes_of_eager_ones(cube, dtype, at):
     X, y = cube.day.astype(dtype), cube.isel(at).astype(dtype)
     lazy, eager = fit(X, y.chunk(time=20), "time"), fit(X, y, "time")
     assert dict(lazy.dtypes) == dict(lazy.compute().dtypes) == dict(eager.dtypes)
-    xr.testing.assert_allclose(lazy, eager)
+    xr.testing.assert_allclose(shown(lazy), shown(eager))
 
 
 def test_mistakes_are_named(cube):

@@ -109,12 +109,16 @@ class Encoding(NamedTuple):
                 feature, has_constant = category.features.stop, True
 
 
+def needs_encoding(options: Options, kinds: tuple[Kind, ...]) -> bool:
+    has_categories = any(kind.levels is not None for kind in kinds)
+    return has_categories or bool(options.harmonics) or options.time_unit != "s"
+
+
 def encoding_for(options: Options, kinds: tuple[Kind, ...]) -> Encoding | None:
     """None if each column is a feature as it is."""
-    numeric = [kind for kind in kinds if kind.levels is None]
-    if len(numeric) == len(kinds) and not options.harmonics and options.time_unit == "s":
+    if not needs_encoding(options, kinds):
         return None
-    period = None
+    numeric, period = [kind for kind in kinds if kind.levels is None], None
     if options.harmonics:
         if len(numeric) != 1:
             raise ValueError(

@@ -44,7 +44,7 @@ class ByRow(Statistics):
         lag: int = 0,
     ) -> tuple[Array, Array]:
         """`(lower, upper)` for the mean response at `X`, or for a new `"observation"` there."""
-        self._require_errors()
+        self.description.require_errors()
         require_choice("kind", kind, ("mean", "observation"))
         with self._new_rows(X, groups, lag, weights, sigma) as rows:
             centre, reach = rows.fitted(), rows.reach(level, kind, weights, sigma)
@@ -58,7 +58,7 @@ class ByRow(Statistics):
         self, X: Any, y: Any, *, weights: Any = None, sigma: Any = None, groups: Any = None
     ) -> Influence:
         """The leverage, externally studentized residual and Cook's distance of the fitted rows."""
-        self._require_errors()
+        self.description.require_errors()
         self._refuse_loss("influence")
         given = {"X": X, "y": y, "weights": weights, "sigma": sigma, "groups": groups}
         return Influence(*self._like_y(_influence, 3, **given))

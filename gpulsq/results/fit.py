@@ -1,10 +1,12 @@
 """The result of a fit."""
 
+import os
 from typing import Any
 
 from . import display, export
 from .by_row import ByRow
 from .polynomial import to_polynomial
+from .problems import require_values
 from .tables import Report
 
 
@@ -42,8 +44,22 @@ class Fit(ByRow):
 
         return plot(self, X, y, **options)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, which `gpulsq.load` opens. An older one stays until this is whole."""
+        from .saved.file import write
+
+        require_values(self, "save")
+        write(self, path)
+
     def __repr__(self) -> str:
         return display.short(self)
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """The fit that `Fit.save` wrote, on NumPy. No code in the file is run."""
+    from .saved.file import read
+
+    return Fit(*read(path))

@@ -110,11 +110,15 @@ def reference_dof(description: Description, solved: Solved) -> Array | None:
     return None if description.uses_normal else positive(dof(description.terms, solved))
 
 
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+
+
 def critical_value(description: Description, solved: Solved, level: float) -> Array:
     from scipy.special import ndtri
 
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    require_level(level)
     freedom = reference_dof(description, solved)
     if freedom is None:
         return -float(ndtri((1 - level) / 2))

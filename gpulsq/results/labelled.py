@@ -16,15 +16,25 @@ def like(y: Any, values: Array, dtype: str | None, has_unit: bool) -> Any:
     if (xarray := imported("xarray")) and isinstance(y, xarray.DataArray):
         return xarray.DataArray(like(y.data, values, dtype, has_unit), y.coords, y.dims, y.name, {})
     if unit_of(y) and has_unit:
-        plain = like(y.magnitude if hasattr(y, "magnitude") else y.value, values, dtype, False)
-        step = y.ravel()[:0] - y.ravel()[:0]
-        return plain * (step.unit if hasattr(step, "unit") else step.units)
+        return like(without_unit(y), values, dtype, False) * step_of(y)
     if (frame := frame_of(y, "y")) is not None:
         return _like_frame(y, frame, np.asarray(to_host(values), dtype))
     result = origin_of(
         y, getattr(y, "magnitude", None), values if any_traced(values) else None
     ).export(values, dtype)
     return np.ma.masked_invalid(result, copy=False) if np.ma.isMaskedArray(y) else result
+
+
+def without_unit(value: Any) -> Any:
+    if not unit_of(value):
+        return value
+    return value.magnitude if hasattr(value, "magnitude") else value.value
+
+
+def step_of(quantity: Any) -> Any:
+    """The unit of a difference of two of its values."""
+    step = quantity.ravel()[:0] - quantity.ravel()[:0]
+    return step.unit if hasattr(step, "unit") else step.units
 
 
 def _like_frame(y: Any, frame: Any, values: np.ndarray) -> Any:

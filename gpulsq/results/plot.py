@@ -67,7 +67,8 @@ def plot(
 
     top, *below = panels_for(ax, [3, 1])
     drawn, total = (sum(len(points.x) for points in some) for some in (shown, found))
-    legend, rejected = {}, {}
+    legend: dict[str, Any] = {}
+    rejected: dict[str, Any] = {}
     for number, (one, points, label) in enumerate(
         zip(ones, shown, labels_of(description, fit.shape, positions), strict=True)
     ):

@@ -50,8 +50,26 @@ class Description(NamedTuple):
         return self.feature_names or tuple(f"x{at}" for at in range(len(self.kinds.features)))
 
     @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return self.terms.names(
+            self.encoding.names(self.columns) if self.encoding else self.columns
+        )
+
+    @property
     def has_errors(self) -> bool:
         return not self.penalised and self.constraints is None
+
+    def require_errors(self) -> None:
+        if self.constraints is not None:
+            raise ValueError(
+                "A fit with bounds or sum_to has no standard errors, tests or intervals: near a "
+                "bound they would mislead. Fit without them to get those."
+            )
+        if self.penalised:
+            raise ValueError(
+                "A ridge fit has no standard errors, tests or intervals: they would ignore its "
+                "bias and mislead. Fit with ridge=0 to get them."
+            )
 
     @property
     def uses_normal(self) -> bool:
@@ -94,8 +112,8 @@ class Solved(NamedTuple):
 
     @property
     def answered(self) -> Array:
-        status = self.targets.status
-        return (status < Status.TOO_FEW_ROWS.value) | (status == Status.NOT_CONVERGED.value)
+        """Only TOO_FEW_ROWS and NOT_FINITE have that bit."""
+        return self.targets.status & Status.TOO_FEW_ROWS.value == 0
 
 
 def solved_of(description: Description, state: State) -> Solved:

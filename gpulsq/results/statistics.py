@@ -33,8 +33,7 @@ class Statistics(Stored):
     @cached_property
     def names(self) -> tuple[str, ...]:
         """A name for each entry of `params`."""
-        columns, encoding = self.description.columns, self.description.encoding
-        return self.description.terms.names(encoding.names(columns) if encoding else columns)
+        return self.description.parameter_names
 
     @property
     def groups(self) -> np.ndarray | None:
@@ -142,7 +141,7 @@ class Statistics(Stored):
     @cached_property
     def chi2_pvalue(self) -> Array:
         """The chance of a larger `rss`, if the model and the given `sigma` are right."""
-        self._require_errors()
+        self.description.require_errors()
         self._refuse_loss("chi2_pvalue")
         if self.description.weighting != "sigma":
             raise ValueError("chi2_pvalue needs known errors: fit with sigma=.")
@@ -181,7 +180,7 @@ class Statistics(Stored):
 
     @cached_property
     def cov(self) -> Array:
-        self._require_errors()
+        self.description.require_errors()
         covariance = partial(inference.covariance, self.description)
         return self._compute(lambda _: self._in_blocks(covariance), self._error_dtype)
 
@@ -206,7 +205,7 @@ class Statistics(Stored):
 
     def t_test(self, c: Any, value: Any = 0.0) -> TTest:
         """Test `c @ params == value`; each row of a two-dimensional `c` by itself."""
-        self._require_errors()
+        self.description.require_errors()
         description, (matrix, values) = self.description, hypothesis_of(c, value, self.names)
 
         def statistic(solved: Solved) -> Array:
@@ -226,7 +225,7 @@ class Statistics(Stored):
 
     def f_test(self, C: Any, value: Any = 0.0) -> FTest:
         """Test all the rows of `C @ params == value` together."""
-        self._require_errors()
+        self.description.require_errors()
         description, solved = self.description, self._solved
         matrix, values = echelon(*hypothesis_of(C, value, self.names))
         with self._computing():
@@ -276,7 +275,7 @@ class Statistics(Stored):
 
     @cached_property
     def _errors(self) -> Array:
-        self._require_errors()
+        self.description.require_errors()
         description, solved = self.description, self._solved
         with self._computing():
             terms, kernels = description.terms, self._kernels_for_many
@@ -312,18 +311,6 @@ class Statistics(Stored):
     def _refuse_loss(self, name: str) -> None:
         if self.description.loss is not None:
             raise ValueError(f"{name} rests on least squares, so a fit with loss= has none.")
-
-    def _require_errors(self) -> None:
-        if self.description.constraints is not None:
-            raise ValueError(
-                "A fit with bounds or sum_to has no standard errors, tests or intervals: near a "
-                "bound they would mislead. Fit without them to get those."
-            )
-        if self.description.penalised:
-            raise ValueError(
-                "A ridge fit has no standard errors, tests or intervals: they would ignore its "
-                "bias and mislead. Fit with ridge=0 to get them."
-            )
 
     def _t_tails(self, statistic: Array) -> Array:
         freedom = inference.reference_dof(self.description, self._solved)

@@ -1,35 +1,37 @@
 """`fit` along a named dimension of xarray objects."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .api.fit import fit as fit_arrays
-from .inputs.arrays import plain_array, values_of
-from .inputs.axes import axes_of, require_same_axes, row_axis_of
-from .inputs.constraints import constraints_for
-from .inputs.encoding import encoding_for
-from .inputs.kinds import Kind, sigma_kinds, unit_of
-from .inputs.options import Options
-from .libraries.origin import Origin
-from .results.fit import Fit
-from .solution.records import Status
-from .terms.kinds import terms_for
+from ..api.fit import fit as fit_arrays
+from ..api.job import constraints_of
+from ..inputs.arrays import plain_array
+from ..inputs.axes import axes_of, require_same_axes, row_axis_of
+from ..inputs.encoding import encoding_for
+from ..inputs.kinds import NULL, Kinds, sigma_kinds
+from ..inputs.options import Options
+from ..libraries.origin import Origin
+from ..results.fit import Fit
+from ..results.saved.arrays import FIELDS
+from ..results.state import Description
+from ..solution.records import Status
+from ..terms.kinds import terms_for
+from .arguments import Dims, feature_names, kind_of, require_data_array
+from .model import HOLDER, PARAM, PREFIX, header_attribute, last_axes, model_values, stored_names
 
-__all__ = ["fit"]
-
-PARAM = "param"
 PER_PARAMETER = ("params", "stderr", "pvalues")
 PER_PROBLEM = ("r2", "nobs", "status")
+INTEGERS = {"nobs": "i8", "iterations": "i8", "status": "i1"}
 
-Dims = tuple[Hashable, ...]
 
-
-def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
+def fit(
+    X: Any, y: xr.DataArray, dim: Hashable, *, intervals: bool = False, **options: Any
+) -> xr.Dataset:
     """Fit `y` along `dim`, for every position in its other dimensions.
 
     Args:
@@ -37,23 +39,26 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
             other dimensions with `y`, and have one that `y` lacks, which counts the features.
         y: The observations. If any argument is backed by Dask, the result is lazy.
         dim: The dimension of the rows.
+        intervals: Whether to keep what `interval` needs: a matrix for each problem.
         **options: Those of `gpulsq.fit`, but `missing` defaults to `"drop"`, as xarray skips NaN.
             `weights` and `sigma` may be DataArrays over any of the dimensions of `y`.
 
     Returns:
         `params`, `stderr` and `pvalues` along a new last dimension `"param"`, and `r2`, `nobs`
-        and `status`. A ridge fit has no `stderr` or `pvalues`.
+        and `status`. A ridge fit has no `stderr` or `pvalues`. The variables `model_*` that follow
+        are what `predict`, `residuals` and `interval` read.
     """
     given = {name: options.pop(name, None) for name in ("weights", "sigma")}
     options = {"missing": "drop"} | options
     checked = Options.of(options)
     X = _features(X, y, dim)
+    feature = tuple(name for name in X.dims if name not in y.dims)
+    description = _description(checked, X, y, feature, given)
     given = {name: _spread(name, value, y, dim) for name, value in given.items()}
     xr.align(
         X, y, *(value for value in given.values() if value is not None), join="exact", copy=False
     )
 
-    feature = tuple(name for name in X.dims if name not in y.dims)
     batch, targets = _batch_and_targets(X, y, dim)
     arrays = [
         _laid_out(X, y, (*batch, dim), feature),
@@ -62,27 +67,30 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
     ]
     if not feature:
         arrays[0] = arrays[0][..., None]
-    names = _parameter_names(checked, X, feature)
-    if (
-        checked.is_constrained
-    ):  # here, because only this knows the names that bounds may be labelled by
-        terms = names[checked.intercept :]
-        options["bounds"] = constraints_for(checked.bounds, checked.sum_to, terms)[:2]
+    if description.constraints is not None:  # only this knows the names that may label bounds
+        options["bounds"] = description.constraints[:2]
         checked = Options.of(options)
-    has_errors = checked.penalty is None and not checked.is_constrained
-    wanted = (*(PER_PARAMETER if has_errors else ["params"]), *PER_PROBLEM)
+    if intervals:
+        description.require_errors()
+    wanted = (*(PER_PARAMETER if description.has_errors else ["params"]), *PER_PROBLEM)
     wanted += ("scale", "iterations") * (checked.loss is not None)
+    stored, names = stored_names(description, intervals), description.parameter_names
+    last = {name: {PARAM: len(names)} if name in PER_PARAMETER else {} for name in wanted}
+    last |= {PREFIX + name: last_axes(description.terms, name) for name in stored}
+    statistics = partial(_statistics, wanted, stored)
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
-        found = _lazy_statistics(arrays, checked, wanted, len(names))
+        dtypes = INTEGERS | {PREFIX + name: FIELDS[name].dtype for name in stored}
+        dtypes["params"] = "f4" if description.single_precision else "f8"
+        found = _lazy_statistics(arrays, checked, statistics, last, dtypes)
     else:
-        result = fit_arrays(*arrays[:2], weights=arrays[2], sigma=arrays[3], **options)
-        found = _statistics(result, wanted)
+        found = statistics(fit_arrays(*arrays[:2], weights=arrays[2], sigma=arrays[3], **options))
 
     kept = [name for name in y.dims if name != dim]
     variables = {
-        name: xr.Variable((*batch, *targets, PARAM)[: values.ndim], values).transpose(*kept, ...)
+        name: xr.Variable((*batch, *targets, *last[name]), values).transpose(*kept, ...)
         for name, values in found.items()
     }
+    variables[HOLDER].attrs.update(header_attribute(description, X, y, dim))
     variables["status"].attrs.update(
         flag_values=np.array(list(Status), "int8"),
         flag_meanings=" ".join(status.name for status in Status),
@@ -92,11 +100,7 @@ def fit(X: Any, y: xr.DataArray, dim: Hashable, **options: Any) -> xr.Dataset:
 
 
 def _features(X: Any, y: Any, dim: Hashable) -> xr.DataArray:
-    if not isinstance(y, xr.DataArray):
-        hint = " Pick one variable, or stack them with y.to_dataarray()." * isinstance(
-            y, xr.Dataset
-        )
-        raise TypeError(f"y must be a DataArray, not {type(y).__name__}.{hint}")
+    require_data_array("y", y)
     if isinstance(X, str):
         X = y[X]
     if not isinstance(X, xr.DataArray):
@@ -121,11 +125,6 @@ def _spread(name: str, value: Any, y: xr.DataArray, dim: Hashable) -> xr.DataArr
     """Weights or sigmas with named dimensions."""
     if value is None:
         return None
-    if name == "sigma":  # here, because broadcasting can lose a unit
-        units = (
-            unit_of(each.data if isinstance(each, xr.DataArray) else each) for each in (y, value)
-        )
-        sigma_kinds(*([Kind("number", unit)] for unit in units))
     if not isinstance(value, xr.DataArray):
         rows = axes_of(y)[y.dims.index(dim)]
         require_same_axes({"y": {0: rows}, name: row_axis_of(value)})
@@ -166,59 +165,80 @@ def _weights_laid_out(
     return _laid_out(value, y, next(dims for dims in layouts if set(value.dims) <= set(dims)))
 
 
-def _parameter_names(options: Options, X: xr.DataArray, feature: Dims) -> tuple[str, ...]:
-    names = _feature_names(X, feature)
-    first = X.isel({name: slice(1) for name in X.dims})
-    example = np.zeros(0, X.dtype) if X.chunks and X.dtype != object else first
-    if encoding := encoding_for(options, (values_of(example, "X").kind,) * len(names)):
-        names = encoding.names(names)
-    return terms_for(options, len(names), encoding).names(names)
+def _description(
+    options: Options, X: xr.DataArray, y: xr.DataArray, feature: Dims, given: dict[str, Any]
+) -> Description:
+    """That of one problem, known before anything lazy is computed."""
+    columns, weighting = feature_names(X, feature), None
+    kinds = Kinds((kind_of(X, "X"),) * len(columns), (kind_of(y, "y"),), (NULL,))
+    for name, value in given.items():
+        if value is not None:  # here, because broadcasting can lose a unit
+            kind = kind_of(value, name)
+            own = sigma_kinds(kinds.targets, [kind]) if name == "sigma" else (kind,)
+            weighting, kinds = name, kinds._replace(weights=own)
+    encoding = encoding_for(options, kinds.features)
+    terms = terms_for(options, len(encoding.names(columns) if encoding else columns), encoding)
+    return Description(
+        terms=terms,
+        batch=(),
+        targets=(),
+        feature_names=tuple(columns),
+        target_names=None,
+        single_precision=terms.is_linear and not options.harmonics and X.dtype == y.dtype == "f4",
+        backend="numpy",
+        engine=options.engine,
+        cov=str(options.cov),
+        weighting=weighting,
+        penalised=options.penalty is not None,
+        kinds=kinds,
+        encoding=encoding,
+        loss=options.loss,
+        constraints=constraints_of(options, terms, columns, encoding)
+        if options.is_constrained
+        else None,
+    )
 
 
-def _feature_names(X: xr.DataArray, feature: Dims) -> list[str]:
-    if not feature:
-        return ["x0" if X.name is None else str(X.name)]
-    prefix = "" if feature[0] in X.coords else "x"
-    return [f"{prefix}{label}" for label in X[feature[0]].values]
-
-
-def _statistics(result: Fit, wanted: tuple[str, ...]) -> dict[str, Any]:
+def _statistics(wanted: tuple[str, ...], stored: tuple[str, ...], result: Fit) -> dict[str, Any]:
     # Copies, since the arrays of a Fit are read-only and those of a Dataset are not.
-    return {name: getattr(result, name).copy() for name in wanted}
+    return {name: getattr(result, name).copy() for name in wanted} | model_values(result, stored)
 
 
 def _lazy_statistics(
-    arrays: list[Any], options: Options, wanted: tuple[str, ...], parameters: int
+    arrays: list[Any],
+    options: Options,
+    statistics: Callable[[Fit], dict[str, Any]],
+    last: dict[str, dict[str, int]],
+    dtypes: dict[str, str],
 ) -> dict[str, Any]:
+    """`last` has, for each of them, the length of any axis after those of the problems."""
     import dask
     import dask.array as da
 
-    from .api.dask.fit import plan
-    from .api.dask.tasks import after_second_pass, answer_of, needs_second_pass
+    from ..api.dask.fit import plan
+    from ..api.dask.tasks import after_second_pass, answer_of, needs_second_pass
 
     X, y, weights, sigma = arrays
-    single = options.degree == 1 and not options.harmonics and X.dtype == y.dtype == np.float32
-    dtypes = {"params": "f4" if single else "f8", "nobs": "i8", "iterations": "i8", "status": "i1"}
     grid, options = plan(X, y, weights, sigma, options, measure=True)
     spans = [(*cell.batch, *cell.targets) for cell in grid.cells]
     counts = [len(set(along)) for along in zip(*spans, strict=True)]
     answers = [answer_of(options, cell) for cell in grid.cells]
     if needs_second_pass(options, grid.cells[0]):
         answers = list(map(partial(after_second_pass, options), grid.cells, answers))
-    blocks = list(map(dask.delayed(partial(_host_statistics, wanted)), answers))
+    blocks = list(map(dask.delayed(partial(_on_host, statistics)), answers))
 
     def assembled(name: str) -> Any:
-        last = (parameters,) * (name in PER_PARAMETER)
-        shapes = [(*(stop - start for start, stop in own), *last) for own in spans]
+        lengths = last[name].values()
+        shapes = [(*(stop - start for start, stop in own), *lengths) for own in spans]
         parts = (
             da.from_delayed(block[name], shape, dtypes.get(name, "f8"))
             for block, shape in zip(blocks, shapes, strict=True)
         )
-        return da.block(np.fromiter(parts, object).reshape(counts + [1] * len(last)).tolist())
+        return da.block(np.fromiter(parts, object).reshape(counts + [1] * len(lengths)).tolist())
 
-    return {name: assembled(name) for name in wanted}
+    return {name: assembled(name) for name in last}
 
 
-def _host_statistics(wanted: tuple[str, ...], answer: Any) -> dict[str, Any]:
+def _on_host(statistics: Callable[[Fit], dict[str, Any]], answer: Any) -> dict[str, Any]:
     description, state = answer
-    return _statistics(Fit(description._replace(origin=Origin()), state), wanted)
+    return statistics(Fit(description._replace(origin=Origin()), state))

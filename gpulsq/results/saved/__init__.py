@@ -1,0 +1,1 @@
+"""The stored formats, which docs/saving.md describes. Every later release must open them."""
