@@ -198,7 +198,9 @@ def _weighted_design(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     X, y, weights, degree = problem.X, problem.y, problem.weights, problem.degree
     if problem.missing == "drop":
         present = ~np.isnan(y)
-        X, y, weights = X[present], y[present], None if weights is None else weights[present]
+        X = X[present]
+        y = y[present]
+        weights = None if weights is None else weights[present]
     design = np.empty((*X.shape[:-2], 1 + X.shape[-1] * degree, X.shape[-2]), X.dtype).mT
     design[..., 0] = 1
     design[..., 1::degree] = X

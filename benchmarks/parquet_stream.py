@@ -38,7 +38,8 @@ def write(directory: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
     schema = pa.schema([(name, pa.float64()) for name in (*FEATURES, "y")])
     for first in range(0, rows, FILE_ROWS):
-        last, path = min(first + FILE_ROWS, rows), directory / f"{first:012}.parquet"
+        last = min(first + FILE_ROWS, rows)
+        path = directory / f"{first:012}.parquet"
         with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False) as writer:
             for start in range(first, last, BATCH_ROWS):
                 columns = rng.random((len(FEATURES), min(BATCH_ROWS, last - start)))

@@ -71,7 +71,8 @@ def page(runs: list[dict[str, Any]]) -> str:
 
 
 def _sweep(outcomes: list[Outcome]) -> str:
-    raced, by_interface = [o for o in outcomes if best_peer(o["peers"])], defaultdict(list)
+    raced = [o for o in outcomes if best_peer(o["peers"])]
+    by_interface = defaultdict(list)
     for outcome in raced:
         by_interface[outcome["name"].partition(":")[0]].append(outcome)
     rows = [

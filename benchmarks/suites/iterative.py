@@ -67,7 +67,8 @@ def unmixing(scale: float, bands: int, members: int, pixels: int, sums_to_one: b
         Peer(LIBRARY, "SciPy nnls loop", partial(of_scipy, looped), looped / len(shares)),
     ]
     options = {"intercept": False, "bounds": (0, np.inf), "sum_to": 1 if sums_to_one else None}
-    size, agrees = f"{bands} x {members}, {len(shares):,} targets", close_to(of_scipy(CHECKED))
+    size = f"{bands} x {members}, {len(shares):,} targets"
+    agrees = close_to(of_scipy(CHECKED))
     ours = partial(gpulsq.fit, spectra, image, **options)
     return Contest(size, ours, lambda coef: agrees(coef[:CHECKED]), peers, tolerance=1e-8)
 

@@ -31,7 +31,8 @@ K, M = 1000, 1_000_000
 
 def contest(problem: Problem, peers: list[Peer], gpu: bool = False) -> Contest:
     """`fit` on a problem, checked, with its floor."""
-    rows, terms = problem.X.shape[-2], problem.X.shape[-1] * problem.degree + 1
+    rows = problem.X.shape[-2]
+    terms = problem.X.shape[-1] * problem.degree + 1
     shared_gram = problem.X.ndim == 2 and problem.missing == "raise"
     flops = rows * terms * (terms * (1 if shared_gram else problem.count) + 2 * problem.count)
     floor = floor_ms(problem.X.nbytes + problem.y.nbytes, flops, gpu)

@@ -123,7 +123,8 @@ def labelled_cube(draw: Draw, make: Make, values: int) -> Contest:
 def groups(draw: Draw, make: Make, values: int) -> Contest:
     problem = _tall(draw, make, values, most_columns=24)
     rows, columns = problem.X.shape
-    count, rng = max(rows // draw(6 * columns, 2000), 2), np.random.default_rng(0)
+    count = max(rows // draw(6 * columns, 2000), 2)
+    rng = np.random.default_rng(0)
     shares = rng.lognormal(0, 1, count) + 1
     labels = rng.choice(count, rows, p=shares / shares.sum())
     labels = np.unique(labels if draw(1, 100) % 2 else np.sort(labels), return_inverse=True)[1]

@@ -70,11 +70,9 @@ def select_degree(
     estimator = estimator_for(settings, inputs)
     roundoff = ROUNDOFFS * float(rounding_of((data.y,)).clip(2.0**-53)[0])
     with start_job(settings, inputs, task, batch * targets * max_degree) as job:
-        engine, xp, description = (
-            job.engine,
-            job.engine.backend.xp,
-            job.description(selects_degree=True),
-        )
+        engine = job.engine
+        xp = job.engine.backend.xp
+        description = job.description(selects_degree=True)
         source = Batch(data, separate=targets_differ(data)).placed(engine)
         best, lowest, method = None, None, 0
         lower_rank, allowed = -1.0, None
@@ -131,7 +129,8 @@ def _score(
     description: Description, solution: Solution, criterion: str, roundoff: float
 ) -> tuple[Array, Array]:
     """The score, which is NaN if no freedom is left, and the rank. Both are (designs, targets)."""
-    terms, solved = description.terms, solved_of(description, State(solution, None))
+    terms = description.terms
+    solved = solved_of(description, State(solution, None))
     xp, targets = backend_of(solution.status).xp, solved.targets
     weight_sum = xp.exp(solved.designs.log_weight / solved.designs.nobs) * solved.designs.nobs
     noise = roundoff * xp.hypot(targets.total, targets.y_shift * xp.sqrt(weight_sum))
@@ -148,7 +147,8 @@ def _score(
 
 def _padded(full: Terms, solution: Solution, degree: int) -> State:
     """A solution of some `degree` as one on the `full` terms, with a design for every target."""
-    (designs, targets), kept = solution, np.flatnonzero(full.degrees <= degree)
+    designs, targets = solution
+    kept = np.flatnonzero(full.degrees <= degree)
     xp, (count, width) = backend_of(targets.status).xp, targets.status.shape
 
     def spread(values: Array, places: np.ndarray, size: int) -> Array:

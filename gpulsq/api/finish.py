@@ -102,10 +102,8 @@ def _rank_message(fit: Fit, solution: Solution) -> str:
         more += ", among the rows that the loss keeps"
     fix = "Drop the dependent columns, or pass ridge=."
     if (rows := int(to_host(example.nobs)[0])) < len(fit.names):
-        causes, more = (
-            [f"{rows} rows cannot determine {len(fit.names)} parameters", *causes[:1]],
-            "",
-        )
+        causes = [f"{rows} rows cannot determine {len(fit.names)} parameters", *causes[:1]]
+        more = ""
         fix = "Use more rows or fewer terms, or pass ridge=."
         if fit.shape == (len(fit.description.columns),):
             fix += " For one fit along each row of X and y, pass X[..., None]."
@@ -122,7 +120,9 @@ def _listed(names: list[str]) -> str:
 
 
 def _caller_depth() -> int:
-    package, frame, depth = os.path.dirname(os.path.dirname(__file__)), sys._getframe(1), 1
+    package = os.path.dirname(os.path.dirname(__file__))
+    frame = sys._getframe(1)
+    depth = 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package + os.sep):
         frame, depth = frame.f_back, depth + 1
     return depth

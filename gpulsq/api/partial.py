@@ -100,10 +100,8 @@ def _with_levels_that_occur(options: Options, partial: Partial) -> Partial:
     """As for a fit of all the rows at once, a level that none of them has gets no term."""
     description, task, summary = partial[:3]
     assert description.encoding is not None
-    encoding, is_kept = (
-        description.encoding.with_levels(partial.levels),
-        np.ones(task.terms.features, bool),
-    )
+    encoding = description.encoding.with_levels(partial.levels)
+    is_kept = np.ones(task.terms.features, bool)
     for category, occurs in zip(description.encoding.categories, partial.levels, strict=True):
         has_term = occurs & (np.cumsum(occurs) > category.first)
         is_kept[category.features] = has_term[category.first :]

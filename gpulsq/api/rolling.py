@@ -128,7 +128,8 @@ def _bounds_of(table: Groups, times: np.ndarray | None, length: Any, engine: Eng
     groups = table.segments
     if length == math.inf or times is None:
         return Bounds(groups, math.ceil(min(length, groups.longest)))
-    starts, edges = np.empty(len(times), int), np.append(groups.start, len(times))
+    starts = np.empty(len(times), int)
+    edges = np.append(groups.start, len(times))
     engine.compiled(find_window_starts)(times, edges, whole_ticks(length, times), starts)
     return Bounds(groups, int((np.arange(len(times)) - starts).max()) + 1, starts)
 

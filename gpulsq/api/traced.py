@@ -50,7 +50,9 @@ def fit_traced(options: Options, inputs: Inputs) -> Fit:
         asked = "engine='kernel'" if options.engine == "kernel" else f"backend={options.backend!r}"
         raise BackendError(f"{asked} cannot run on traced JAX arrays. Leave it out.")
     inputs = encoded(options, inputs)
-    data, task, estimator = inputs.data, task_of(options, inputs), estimator_for(options, inputs)
+    data = inputs.data
+    task = task_of(options, inputs)
+    estimator = estimator_for(options, inputs)
     options.require_rows(data.y.shape[1])
     origin = Origin("jax", None, narrow=JAX.real == jnp.float32)
     description = Job(options, inputs, task, Engine("jax", JAX)).description(origin=origin)
@@ -80,11 +82,9 @@ class _Static:
     """The static arguments of `_solve`, comparable so that it is compiled only once for each."""
 
     def __init__(self, task: Task, is_sigma: bool, drop: bool, estimator: Estimator | None) -> None:
-        self.task, self.is_sigma, self.drop = (
-            task._replace(ridge=None, noise_floor=None),
-            is_sigma,
-            drop,
-        )
+        self.task = task._replace(ridge=None, noise_floor=None)
+        self.is_sigma = is_sigma
+        self.drop = drop
         self.estimator = estimator
         rules = (
             task.min_rows,

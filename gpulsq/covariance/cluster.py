@@ -69,7 +69,8 @@ def _sorted_by_cluster(source: RowSource, clusters: np.ndarray) -> tuple[RowSour
         keys = segment * (int(clusters.max()) + 1) + keys
     if (keys[1:] < keys[:-1]).any():
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
-        keys, source = keys[order], replace(source, order=order if rows is None else rows[order])
+        keys = keys[order]
+        source = replace(source, order=order if rows is None else rows[order])
     return source, np.append(keys[1:] != keys[:-1], True)
 
 

@@ -65,7 +65,8 @@ class Features(NamedTuple):
         position = {name: column for column, name in enumerate(self.names or ())}
         if absent := [name for name in names if name not in position]:
             raise ValueError(f"X lacks the columns {absent} of {holder}; it has {list(position)}.")
-        columns, is_split = [position[name] for name in names], len(self.parts) == len(position)
+        columns = [position[name] for name in names]
+        is_split = len(self.parts) == len(position)
         return self._replace(
             parts=tuple(
                 self.parts[c] if is_split else self.parts[0][..., c : c + 1] for c in columns

@@ -186,7 +186,8 @@ def _key_columns(
         mixed = isinstance(item, list | tuple) and len(set(map(type, item))) > 1
         array = np.array(item, dtype=object) if mixed else viewed(plain_array(item, argument))
         if fields := getattr(array.dtype, "names", None):
-            columns, names = columns + [array[field] for field in fields], names + list(fields)
+            columns = columns + [array[field] for field in fields]
+            names = names + list(fields)
         else:
             found = [array[:, j] for j in range(array.shape[1])] if array.ndim == 2 else [array]
             columns, names = columns + found, names + [None] * len(found)

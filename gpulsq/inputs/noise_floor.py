@@ -71,7 +71,8 @@ class PhaseNoise(NoiseFloor):
         waves = next(part for part in parts if isinstance(part, Waves))
         x = waves.values[:, sample_of_rows(waves.values), :]
         backend = load("jax") if any_traced(x) else NUMPY
-        xp, share = backend.xp, PHASE_MARGIN * float(rounding_of((x,))[0]) / float(waves.period)
+        xp = backend.xp
+        share = PHASE_MARGIN * float(rounding_of((x,))[0]) / float(waves.period)
         turns = xp.abs(rounded(numbers_of(x, backend))) * share
         # A gap has no phase, and nor has a fill value that is too large for one.
         turns = xp.max(xp.where(turns < 0.1, turns, 0.0), axis=1)
@@ -138,5 +139,6 @@ def _swing(ordered: Array) -> Array:
     xp = backend_of(ordered).xp
     last = xp.maximum(xp.sum(xp.isfinite(ordered), axis=-1, keepdims=True) - 1, 0)
     low, middle, high = (xp.take_along_axis(ordered, last * n // 8, axis=-1) for n in (1, 4, 7))
-    swing, other = xp.minimum(high - middle, middle - low), xp.maximum(high - middle, middle - low)
+    swing = xp.minimum(high - middle, middle - low)
+    other = xp.maximum(high - middle, middle - low)
     return xp.where((other < 2 * swing) & (swing < LARGEST_SWING), swing, 0.0)

@@ -60,7 +60,8 @@ def argument_of(value: Any, argument: str) -> Argument:
         series_values(series, label_of(argument, name))
         for series, name in zip(frame.columns, frame.names, strict=True)
     ]
-    columns, kinds = [each.array for each in found], tuple(each.kind for each in found)
+    columns = [each.array for each in found]
+    kinds = tuple(each.kind for each in found)
     names = None if None in frame.names else tuple(map(str, frame.names))
     if frame.is_series:
         return Argument(columns[0], names, kinds)

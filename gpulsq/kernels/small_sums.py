@@ -56,10 +56,8 @@ def plain_sums(terms: Terms, rows: Rows) -> SmallSums:
     gram = head @ head.T
     if (rest := columns[:, head.shape[1] :]).size:
         gram += rest @ rest.T
-    row_counts, length = (
-        _row_counts(rows),
-        SUM_LENGTH if count <= LAST_DIGITS_ROWS else BLAS_SUM_LENGTH,
-    )
+    row_counts = _row_counts(rows)
+    length = SUM_LENGTH if count <= LAST_DIGITS_ROWS else BLAS_SUM_LENGTH
     error = sum_error(min(row_counts[USABLE], length))
     return SmallSums(gram.take(lower_triangle(size + 1)).tolist(), shifts, row_counts, error)
 
@@ -143,7 +141,9 @@ _ONE = _One()
 
 def _read(terms: Terms, rows: Rows, values: np.ndarray) -> list[float]:
     """Fill `values` with the features and the target, by column, and return their shifts."""
-    values[:-1], values[-1], root = rounded(rows.x)[0].T, rounded(rows.y)[0, :, 0], rows.root()
+    values[:-1] = rounded(rows.x)[0].T
+    values[-1] = rounded(rows.y)[0, :, 0]
+    root = rows.root()
     if root is None:
         means = values.sum(axis=1) / values.shape[1]
     else:

@@ -120,7 +120,8 @@ def _decimal_root(square: Decimal) -> Decimal:
 
 def _inlined(lines: list[str]) -> Iterator[str]:
     """With each value that is used only once put in the place of its name."""
-    mentions, pending = Counter(_VALUE.findall("\n".join(lines))), dict[str, str]()
+    mentions = Counter(_VALUE.findall("\n".join(lines)))
+    pending = dict[str, str]()
     for line in lines:
         line = _VALUE.sub(lambda name: pending.pop(name[0], name[0]), line)
         name, _, value = line.partition(" = ")

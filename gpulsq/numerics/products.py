@@ -66,7 +66,9 @@ def sums_by_key(values: DoubleDouble | None, keys: np.ndarray, count: int) -> Do
     designs, rows = values.shape
     keys = (keys + np.arange(designs)[:, None] * count).ravel()
     largest = np.abs(values.high).max(axis=1, keepdims=True)
-    rest, coarse, slices = values.high, power_of_two(exponent_of(largest)) * 12.0 * rows, []
+    rest = values.high
+    coarse = power_of_two(exponent_of(largest)) * 12.0 * rows
+    slices = []
     for _ in range(2):
         slices.append((rest + coarse) - coarse)
         rest, coarse = rest - slices[-1], coarse * (rows * 2.0**-51)

@@ -130,10 +130,8 @@ def _bound_sides(fit: Statistics) -> list[np.ndarray] | None:
     """Whether each parameter is at its lower bound, and at its upper: (problems, parameters)."""
     if (constraints := fit.description.constraints) is None:
         return None
-    params, free = (
-        as_numpy(fit.params).reshape(-1, len(fit.names)),
-        [np.nan] * fit.description.terms.intercept,
-    )
+    params = as_numpy(fit.params).reshape(-1, len(fit.names))
+    free = [np.nan] * fit.description.terms.intercept
     return [params == np.array([*free, *side], params.dtype) for side in constraints[:2]]
 
 

@@ -62,7 +62,8 @@ def _by_scipy(name: str, *arguments: Any) -> Array:
 
     backend = backend_of(next(each for each in arguments if hasattr(each, "shape")))
     arrays = np.broadcast_arrays(*map(to_host, arguments))
-    flat, result = [array.ravel() for array in arrays], np.empty(arrays[0].size)
+    flat = [array.ravel() for array in arrays]
+    result = np.empty(arrays[0].size)
 
     def fill(start: int, stop: int) -> None:
         getattr(special, name)(*(array[start:stop] for array in flat), out=result[start:stop])

@@ -35,7 +35,8 @@ def effect_tables(terms: Terms, solved: Solved) -> list[Array]:
         effects = effects - offset[..., None] if terms.intercept else effects
         if solved.absent is not None:
             effects = xp.where(solved.absent[..., start : start + category.levels], xp.nan, effects)
-        effects, start = concat([effects, zeros + xp.nan], -1), start + category.levels
+        effects = concat([effects, zeros + xp.nan], -1)
+        start = start + category.levels
         by_level = reshape(effects, (effects.shape[0], -1, category.levels + 1)).mT
         tables.append(reshape(reshape(by_level, (-1,)), by_level.shape))  # contiguous, for lookups
     return tables

@@ -144,7 +144,8 @@ class NewRows:
             else own_problems(description, groups, lag, self.rows, row_labels, self.card)
         )
         if found is not None:
-            self.groups, self.batch = found if slots is None else np.append(slots, -1)[found], ()
+            self.groups = found if slots is None else np.append(slots, -1)[found]
+            self.batch = ()
         first = len(self.batch) - len(own_batch)
         self.axes = dict(enumerate(features.axes[: len(own_batch) + 1], first))
 
@@ -285,7 +286,8 @@ class NewRows:
             tables = [take(table, self.slots) for table in tables]
 
         def with_effects(cut: slice) -> Array:
-            groups, found = None if self.groups is None else self.groups[cut], values[:, cut, :]
+            groups = None if self.groups is None else self.groups[cut]
+            found = values[:, cut, :]
             for table, own in zip(tables, codes, strict=True):
                 effects = effects_at(table, own[:, cut, :], groups)
                 found = found + effects if y is None else found - effects

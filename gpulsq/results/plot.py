@@ -72,7 +72,8 @@ def plot(
     for number, (one, points, label) in enumerate(
         zip(ones, shown, labels_of(description, fit.shape, positions), strict=True)
     ):
-        x, colour = _on_axis(points.x, kind, rows) if has_curve else points.fitted, f"C{number}"
+        x = _on_axis(points.x, kind, rows) if has_curve else points.fitted
+        colour = f"C{number}"
         mark = _dots(top, x, points.y, colour)
         legend[mark] = label if one.status == Status.OK else f"{label} ({Status(one.status).name})"
         if sigma is not None:
@@ -107,10 +108,8 @@ def plot(
 def _mark_rejected(one: ByRow, x: np.ndarray, points: Points, panels: list[Any]) -> dict[str, Any]:
     """Huber's loss rejects no row, so there it marks those that count for less than half."""
     loss, style = one.description.loss, {"color": "C3", "markersize": 6, "markeredgewidth": 1.2}
-    factors, is_huber = (
-        loss_factors(loss, np.abs(points.residual) / one.scale),
-        isinstance(loss, Huber),
-    )
+    factors = loss_factors(loss, np.abs(points.residual) / one.scale)
+    is_huber = isinstance(loss, Huber)
     if not (out := factors < 0.5 if is_huber else factors == 0).any():
         return {}
     marks = [
@@ -130,10 +129,8 @@ def _curve(one: ByRow, points: Points, level: float, intervals: list[str]) -> Cu
     )
     rows = Features((grid[None, :, None],), grid.shape, None, kinds.features)
     if one.description.weighting == "sigma":  # between the rows, it is interpolated
-        order, seconds = (
-            np.argsort(x),
-            seconds_in(encoding.time_unit if encoding else "s", kinds.weights[0]),
-        )
+        order = np.argsort(x)
+        seconds = seconds_in(encoding.time_unit if encoding else "s", kinds.weights[0])
         sigma = Values(np.interp(grid, x[order], points.noise[order]) * seconds, kinds.weights[0])
     bands = {kind: one.interval(rows, level, kind, sigma=sigma) for kind in intervals}
     return Curve(grid, one.predict(rows), bands)

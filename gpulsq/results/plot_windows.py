@@ -17,7 +17,8 @@ def plot_windows(fit: ByRow, level: float, problems: Any, ax: Any) -> Any:
     description, timeline = fit.description, fit.description.timeline
     assert timeline is not None
     groups, width = np.unique(timeline.codes[timeline.codes >= 0]), math.prod(description.targets)
-    positions, (axis, axis_name) = chosen(problems, len(groups) * width), _axis_of(fit)
+    positions = chosen(problems, len(groups) * width)
+    axis, axis_name = _axis_of(fit)
     paths = []
     for position in positions:
         group, target = divmod(position, width)
@@ -37,10 +38,8 @@ def plot_windows(fit: ByRow, level: float, problems: Any, ax: Any) -> Any:
     names = list(enumerate(fit.names))
     is_short = ax is not None and np.size(ax) < len(names)
     names = names[description.terms.intercept and is_short :]
-    panels, lines = (
-        panels_for(ax, [1] * (len(names) if ax is not None else min(len(names), MOST_PANELS))),
-        [],
-    )
+    panels = panels_for(ax, [1] * (len(names) if ax is not None else min(len(names), MOST_PANELS)))
+    lines = []
     for panel, (term, name) in zip(panels, names, strict=False):
         lines = [
             panel.plot(x, params[:, term], color=f"C{at}")[0]
@@ -79,7 +78,8 @@ def plot_windows(fit: ByRow, level: float, problems: Any, ax: Any) -> Any:
 
 def _axis_of(fit: ByRow) -> tuple[np.ndarray | None, str]:
     """By row: the times of the fit or else the dates of its pandas index, if there are any."""
-    timeline, rows = fit.description.timeline, dict(fit.description.axes).get(0)
+    timeline = fit.description.timeline
+    rows = dict(fit.description.axes).get(0)
     assert timeline is not None
     if (times := timeline.times) is not None:
         if times.values.dtype.kind == "m" or times.kind.calendar:

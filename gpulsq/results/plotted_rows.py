@@ -70,10 +70,8 @@ class PlottedRows:
         sets = slice(problem, problem + 1) if self.codes is None else slice(1)
         rows = slice(None) if self.codes is None else np.flatnonzero(self.codes == problem)
         data = self.data.cut(sets, targets=slice(target, target + 1))
-        parts, kinds = (
-            tuple(_host(part)[:, rows] for part in data.x),
-            self.kinds.of_targets([target]),
-        )
+        parts = tuple(_host(part)[:, rows] for part in data.x)
+        kinds = self.kinds.of_targets([target])
 
         def floats(part: Any) -> np.ndarray:
             return rounded(numbers_of(part[..., :1], NUMPY)).ravel()

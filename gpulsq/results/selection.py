@@ -27,10 +27,8 @@ def selected(
         raise IndexError("The index selects no problem, and a Fit cannot be empty.")
     batch_axes = _batch_axes(items, along, result, split)
     if batch_axes is None:
-        sets, targets = (
-            _flat(along[:split], shape[:split], result),
-            _flat(along[split:], shape[split:], result),
-        )
+        sets = _flat(along[:split], shape[:split], result)
+        targets = _flat(along[split:], shape[split:], result)
         relabelled = description._replace(
             batch=result, targets=(), target_names=None, axes=(), groups=None, timeline=None
         )
@@ -42,10 +40,8 @@ def selected(
     of_sets = [at[(..., *[0] * (len(result) - batch_axes))] for at in along[:split]]
     of_targets = [at[(0,) * batch_axes] for at in along[split:]]
     batch, target_shape = result[:batch_axes], result[batch_axes:]
-    sets, targets = (
-        _flat(of_sets, shape[:split], batch),
-        _flat(of_targets, shape[split:], target_shape),
-    )
+    sets = _flat(of_sets, shape[:split], batch)
+    targets = _flat(of_targets, shape[split:], target_shape)
     is_list, names = len(batch) == split == 1, description.target_names
     relabelled = description._replace(
         batch=batch,
@@ -163,12 +159,11 @@ def _taken(
         by_design, by_target = _picked((by_design, by_target), designs.ravel())
     elif are_pairs:
         flat = tree_map(lambda part: reshape(part, (-1, 1, *part.shape[2:])), by_target)
-        by_design, by_target = _picked(by_design, sets), _picked(flat, sets * width + targets)
+        by_design = _picked(by_design, sets)
+        by_target = _picked(flat, sets * width + targets)
     else:
-        by_design, by_target = (
-            _picked(by_design, sets),
-            _picked(_picked(by_target, sets), targets, 1),
-        )
+        by_design = _picked(by_design, sets)
+        by_target = _picked(_picked(by_target, sets), targets, 1)
     (designs, faded, absent), (found, robust, degree, outliers) = by_design, by_target
     method = np.int8(np.max(to_host(state.method))) if mapped else state.method
     return State(

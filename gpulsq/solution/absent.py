@@ -106,7 +106,8 @@ def _absent_and_empty(terms: Terms, designs: Designs) -> tuple[Array, Array]:
             vector = backend.cast(backend.from_host(signs)) * scale
             constant = vector[:, :1] + xp.sum(shift[:, own], axis=1, keepdims=True)
             vector = concat([constant, vector[:, 1:]], 1)[:, None, :]
-            left, bound = xp.abs(vector - vector @ null), xp.abs(vector) @ xp.abs(null)
+            left = xp.abs(vector - vector @ null)
+            bound = xp.abs(vector) @ xp.abs(null)
             bound = bound + backend.cast(backend.from_host(signs != 0))
             absent.append(xp.all(left <= NEARLY_0 * bound, axis=-1))
         absent.append(is_constant[:, own] & (xp.abs(values[:, own]) < 0.5))

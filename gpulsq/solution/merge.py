@@ -53,7 +53,8 @@ def in_scaling_of(terms: Terms, designs: Designs, solution: Solution) -> Targets
     old = solution.designs
     if terms.is_linear:  # without a matrix, which for a wide model would be huge
         scale = power_of_two(-old.exponent)
-        slopes, offset = solution.targets.internal[..., 1:], (designs.shift - old.shift) * scale
+        slopes = solution.targets.internal[..., 1:]
+        offset = (designs.shift - old.shift) * scale
         constant = solution.targets.internal[..., :1] + slopes @ offset[..., None]
         slopes = times_power_of_two(slopes, (designs.exponent - old.exponent)[:, None, :])
         return solution.targets._replace(internal=concat([constant, slopes], -1))

@@ -83,7 +83,8 @@ def _free_minimum(
     box: Box, problems: Quadratic, sides: np.ndarray
 ) -> tuple[Number, np.ndarray, Findings]:
     """The points, and the pull on each variable that could leave its bound."""
-    is_extended, each = isinstance(problems.gram, DoubleDouble), np.arange(len(sides))[:, None]
+    is_extended = isinstance(problems.gram, DoubleDouble)
+    each = np.arange(len(sides))[:, None]
     as_number = as_double_double if is_extended else np.asarray
     points = as_number(
         np.where(sides == FREE, box.start, np.where(sides == LOWER, box.lower, box.upper))
@@ -121,7 +122,8 @@ def _free_minimum(
         return spread
 
     points = points + tree_map(placed, steps)
-    gradient, variances = _gradient(problems, points), (rounded(inverse) ** 2).sum(axis=1)
+    gradient = _gradient(problems, points)
+    variances = (rounded(inverse) ** 2).sum(axis=1)
     can_move = (sides != FREE) & (problems.norms > 0) & (box.lower < box.upper)
     pulls = np.where(can_move, rounded(multiplier - gradient) * sides / problems.norms, -NO_BOUND)
     findings = Findings(
@@ -140,10 +142,8 @@ def _gradient(problems: Quadratic, points: Number) -> Number:
         return problems.cross - (problems.gram @ points[..., None])[..., 0]
     if not (count := int(np.count_nonzero(points.high, axis=1).max())):
         return problems.cross
-    each, order = (
-        np.arange(len(points.high))[:, None],
-        np.argsort(points.high == 0, axis=1)[:, :count],
-    )
+    each = np.arange(len(points.high))[:, None]
+    order = np.argsort(points.high == 0, axis=1)[:, :count]
     return problems.cross - pairwise_sum(
         problems.gram[each, order] * points[each, order][..., None], 1
     )

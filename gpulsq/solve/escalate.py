@@ -96,7 +96,8 @@ def _review(
     which problems have no answer yet, or None if all do."""
     status = answer.status
     if math.prod(status.shape) > STATUS_DOWNLOAD:
-        xp, is_plain = backend_of(status).xp, isinstance(source, Layout) and not source.is_weighted
+        xp = backend_of(status).xp
+        is_plain = isinstance(source, Layout) and not source.is_weighted
         if is_plain and not xp.max(status):  # then all are OK, as a rule
             return Status.OK, None
         if not is_plain:

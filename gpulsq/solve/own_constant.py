@@ -77,7 +77,8 @@ def _triangular(factor: Array, column: Array, own: int) -> Array:
     spike, rows = factor[:, 0, :], [xp.zeros_like(factor[:, 0, :])]
     for i in range(1, own):
         row, norm = factor[:, i, :], xp.hypot(spike[:, own], factor[:, i, own])[:, None]
-        cosine, sine = spike[:, own : own + 1] / norm, row[:, own : own + 1] / norm
+        cosine = spike[:, own : own + 1] / norm
+        sine = row[:, own : own + 1] / norm
         rows.append(xp.where(is_own, 0.0, cosine * row - sine * spike))
         spike = cosine * spike + sine * row
     above = xp.stack([*rows, spike], axis=1)

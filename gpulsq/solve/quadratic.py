@@ -51,7 +51,8 @@ def quadratic_of(task: Task, summary: Summary, units: Units) -> tuple[Quadratic,
     assert constraints is not None
     backend, size = backend_for(gram), task.terms.size - 1
     xp, weight_sum = backend.xp, gram[:, :1, 0]
-    squared_norms, y_squares = diagonal(rounded(gram))[:, 1:], rounded(squares)
+    squared_norms = diagonal(rounded(gram))[:, 1:]
+    y_squares = rounded(squares)
     offset = scaling.shift / units.value * float(task.terms.intercept)
     rounding = backend.from_host(task.rounding)
     noise = accept.squared_rounding(rounding, offset, rounded(weight_sum), squared_norms)
@@ -73,16 +74,12 @@ def quadratic_of(task: Task, summary: Summary, units: Units) -> tuple[Quadratic,
     if task.ridge is not None:
         is_empty = xp.zeros_like(is_empty)
         ridge = task.ridge / units.norm / units.norm + xp.zeros_like(offset[:, :1])
-        gram, squared_norms = (
-            gram + ridge[..., None] * xp.eye(size, dtype=offset.dtype),
-            squared_norms + ridge,
-        )
+        gram = gram + ridge[..., None] * xp.eye(size, dtype=offset.dtype)
+        squared_norms = squared_norms + ridge
         noise = xp.zeros_like(noise)
     gram = select(~(is_empty[:, :, None] | is_empty[:, None, :]), gram)
-    cross, squared_norms = (
-        select(~is_empty[:, None, :], cross),
-        xp.where(is_empty, 0.0, squared_norms),
-    )
+    cross = select(~is_empty[:, None, :], cross)
+    squared_norms = xp.where(is_empty, 0.0, squared_norms)
     input_noise = xp.sum(xp.where(is_empty, 0.0, noise / squared_norms), axis=-1)
     if constraints.total is not None:
         least = xp.min(xp.where(is_empty, xp.inf, squared_norms), axis=-1, keepdims=True)
@@ -101,7 +98,9 @@ def quadratic_of(task: Task, summary: Summary, units: Units) -> tuple[Quadratic,
 def box_of(constraints: Constraints, error: float) -> Box:
     """It starts as near to 0 as it may, and then moves one variable after another to meet a sum."""
     lower, upper = (np.clip(side, -NO_BOUND, NO_BOUND) for side in constraints[:2])
-    start, moved, total = np.zeros(len(lower)).clip(lower, upper), 0, constraints.total
+    start = np.zeros(len(lower)).clip(lower, upper)
+    moved = 0
+    total = constraints.total
     if total is not None:
         for at in range(len(start)):
             new = np.clip(start[at] + (total - math.fsum(start)), lower[at], upper[at])

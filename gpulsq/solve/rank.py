@@ -32,7 +32,8 @@ class Totals(NamedTuple):
 class RankFinder:
     def __init__(self, task: Task, scaling: Scaling, row_counts: Array, extended: bool) -> None:
         self.task, self.scaling, self.row_counts = task, scaling, row_counts
-        self.backend, self.exponents = backend_of(row_counts), scaling.exponents().x
+        self.backend = backend_of(row_counts)
+        self.exponents = scaling.exponents().x
         self.to_raw = to_raw_powers(task.terms, scaling.shift, self.exponents, extended)
         self.penalty = penalty_rows(task, scaling, self.to_raw)
 

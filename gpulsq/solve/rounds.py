@@ -66,8 +66,11 @@ def reweighted(
     task = final._replace(last_digits_rows=0) if is_owed_digits else final
 
     solution, method, _ = solve(task, engine, batch)
-    zeros, places, weights = xp.zeros_like(solution.targets.residual), np.arange(batch.count), None
-    progress, answer = Progress(solution, None, zeros, zeros, zeros == 0), None
+    zeros = xp.zeros_like(solution.targets.residual)
+    places = np.arange(batch.count)
+    weights = None
+    progress = Progress(solution, None, zeros, zeros, zeros == 0)
+    answer = None
     for iteration in range(rules.max_iter + 1):
         weights, outliers, progress = _review(
             rules, task, engine, batch, progress, iteration, weights
@@ -160,7 +163,8 @@ def _review(
     )
 
     def find_weights(cut: slice) -> Array:
-        is_usable, size = sizes[:, cut] < FAR, _in_scales(sizes[:, cut], 1 / scale)
+        is_usable = sizes[:, cut] < FAR
+        size = _in_scales(sizes[:, cut], 1 / scale)
         weights, curvature = (
             xp.where(is_usable, own(kind, c, size), 0.0) for own in (_weight, _curvature)
         )

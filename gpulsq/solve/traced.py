@@ -141,7 +141,8 @@ def _refined(task: Task, rows: Rows, scaling: Scaling, sums: Sums) -> Solution:
     penalty = factored.penalty
     pull = 0.0 if penalty is None else penalty.mT @ (penalty @ internal.mT)
     step, _ = substitute(task, factored, sums._replace(cross=cross - pull))
-    rss, internal = squares - jnp.vecdot(step, 2 * cross.mT - step @ sums.gram), internal + step
+    rss = squares - jnp.vecdot(step, 2 * cross.mT - step @ sums.gram)
+    internal = internal + step
     accepted = jnp.broadcast_to(_refinement_suffices(task, factored, sums)[:, None], rss.shape)
     answer = ScaledAnswer(
         internal=internal,

@@ -152,7 +152,8 @@ def _parents(
 ) -> tuple[Summary, np.ndarray]:
     """Each pair of nodes as one, about their weighted mean; and the last position of each."""
     first = np.arange(0, len(last) - 1, 2)
-    designs, pairs = (first[:, None] * per_set + np.arange(per_set)).ravel(), first.repeat(per_set)
+    designs = (first[:, None] * per_set + np.arange(per_set)).ravel()
+    pairs = first.repeat(per_set)
     left = _faded(take(nodes, designs), fading, last[pairs], last[pairs + 1])
     right = take(nodes, designs + per_set)
     weights = [rounded(part.sums.gram)[:, :1, 0] for part in (left, right)]

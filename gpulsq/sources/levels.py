@@ -40,7 +40,8 @@ Tables = tuple[
 
 def summary_by_levels(source: RowSource, engine: Engine, terms: Terms) -> Summary:
     """In double-double, for a source whose features still hold their `Indicators`."""
-    on_host, model = engine.for_codes or Engine("numpy", NUMPY), coded_model(terms).terms
+    on_host = engine.for_codes or Engine("numpy", NUMPY)
+    model = coded_model(terms).terms
     x = tuple(part.values if isinstance(part, Indicators) else part for part in source.data.x)
     coded = replace(source, data=source.data._replace(x=x)).placed(on_host)
 
@@ -70,10 +71,8 @@ def _of_rows(
     source: RowSource, cut: slice, engine: Engine, terms: Terms, scaling: Scaling
 ) -> Tables:
     """For the designs of a single set."""
-    coded, first = (
-        coded_model(terms),
-        0 if source.segments is None else source.segments.start[source.sets[0]],
-    )
+    coded = coded_model(terms)
+    first = 0 if source.segments is None else source.segments.start[source.sets[0]]
     rows = np.arange(first + cut.start, first + cut.stop)
     rows = rows if source.order is None else to_host(source.order)[rows]
     columns = [part for part in source.data.x for _ in range(part.shape[2])]
@@ -86,7 +85,8 @@ def _of_rows(
     def of_category(own: np.ndarray, count: int) -> DoubleDouble:
         order, segments = sort_on_host([own], None, engine.sort)
         levels = own[segments.start if order is None else order[segments.start]]
-        per_set, order = source.designs_per_set, rows if order is None else rows[order]
+        per_set = source.designs_per_set
+        order = rows if order is None else rows[order]
         targets = source.ids % per_set
         chosen = (np.arange(segments.count)[:, None] * per_set + targets).ravel()
         groups = Groups(source.data, source.separate, segments, order, chosen, source.targets)

@@ -51,8 +51,10 @@ def _by_bisection(
 def _long_median(sizes: np.ndarray, count: int) -> float:
     """Floyd and Rivest's selection, which copies only the few values near the answer."""
     sample = np.sort(sizes[np.random.default_rng(0).integers(0, len(sizes), SORTED_ROWS // 4)])
-    ranks, reach = np.array([max(count - 1, 0) // 2, count // 2]), 3 * int(len(sample) ** 0.5)
-    middle, cuts = ranks[0] * len(sample) // len(sizes), list(slices(len(sizes), 1 << 17))
+    ranks = np.array([max(count - 1, 0) // 2, count // 2])
+    reach = 3 * int(len(sample) ** 0.5)
+    middle = ranks[0] * len(sample) // len(sizes)
+    cuts = list(slices(len(sizes), 1 << 17))
     near = sample[max(middle - reach, 0)], sample[min(middle + reach, len(sample) - 1)]
     for low, high in (near, (0.0, FAR)):
 

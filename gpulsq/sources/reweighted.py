@@ -35,13 +35,12 @@ class Block(NamedTuple):
 
 def as_batch(source: RowSource, engine: Engine) -> Batch:
     """Its designs as a batch of their own with one target, padded by rows of weight 0."""
-    data, start = source.data, 0 if source.segments is None else source.segments.start[source.sets]
+    data = source.data
+    start = 0 if source.segments is None else source.segments.start[source.sets]
     if source.count == 1 and source.order is None:
-        at, target, first = (
-            int(source.sets[0]),
-            int(source.ids[0]) % source.designs_per_set,
-            int(np.max(start)),
-        )
+        at = int(source.sets[0])
+        target = int(source.ids[0]) % source.designs_per_set
+        first = int(np.max(start))
         batch = slice(at, at + 1) if source.segments is None else slice(1)
         return Batch(
             data.cut(batch, slice(first, first + source.longest), slice(target, target + 1))
@@ -91,10 +90,8 @@ def residuals_of(data: Data, engine: Engine, terms: Terms, solution: Solution) -
 
 def magnitudes(batch: Batch, engine: Engine, terms: Terms, solution: Solution) -> Array:
     """(designs, 1): how large the terms of a fitted value typically are before they cancel."""
-    xp, sample = (
-        engine.backend.xp,
-        batch.data.cut(rows=slice(None, None, -(-batch.longest // SAMPLE_ROWS))),
-    )
+    xp = engine.backend.xp
+    sample = batch.data.cut(rows=slice(None, None, -(-batch.longest // SAMPLE_ROWS)))
     sums = (
         xp.abs(_columns(sample, engine, terms, solution)) @ xp.abs(solution.targets.internal.mT)
     )[..., 0]

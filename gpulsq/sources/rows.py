@@ -189,7 +189,8 @@ class RowSource(Layout, ABC):
 
     def gathered(self, batch: np.ndarray, positions: np.ndarray) -> Data:
         """The chosen designs and targets, at (designs, rows) `positions` of `batch` entries."""
-        data, rows = self.data, positions if self.order is None else take(self.order, positions)
+        data = self.data
+        rows = positions if self.order is None else take(self.order, positions)
         if self.separate:
             columns = (self.ids % self.designs_per_set)[:, None, None]
         else:

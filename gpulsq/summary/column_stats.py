@@ -65,10 +65,8 @@ def merge_column_stats(a: ColumnStats, b: ColumnStats) -> ColumnStats:
     assert first is not None and second is not None
     root = xp.maximum(first.root, second.root)
     divisor = xp.where(root == 0, 1.0, root)
-    weight_a, weight_b = (
-        a.weight_sum * (first.root / divisor) ** 2,
-        b.weight_sum * (second.root / divisor) ** 2,
-    )
+    weight_a = a.weight_sum * (first.root / divisor) ** 2
+    weight_b = b.weight_sum * (second.root / divisor) ** 2
     weight_sum = weight_a + weight_b
     share = (weight_b / xp.where(weight_sum == 0, 1.0, weight_sum))[:, None]
     both = ((a.weight_sum != 0) & (b.weight_sum != 0))[:, None]

@@ -39,7 +39,8 @@ def sums_of(terms: Terms, rows: Rows, scaling: Scaling, extended: bool) -> Sums:
         gram, cross = inner_products(matrix, matrix), inner_products(matrix, targets)
     else:  # more products, but no copy of wide rows just to put the constant in front
         *parts, targets = design_in_parts(terms, rows, scaling, extended)
-        top, others = concat([inner_products(parts[0], part) for part in parts], 2), parts[1]
+        top = concat([inner_products(parts[0], part) for part in parts], 2)
+        others = parts[1]
         gram = concat([top, concat([top.mT[:, 1:, :], inner_products(others, others)], 2)], 1)
         cross = concat([inner_products(part, targets) for part in parts], 1)
     return Sums(gram, cross, column_sums(targets * targets), rows.row_counts())

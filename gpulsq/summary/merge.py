@@ -85,10 +85,8 @@ def rebased(terms: Terms, summary: Summary, scaling: Scaling) -> Summary:
     x_scale = y_scale = backend_for(gram).cast(rounded(gram)[:, :1, 0] != 0)
     if is_scaled:
         exponents = scaling.exponents()
-        x_scale, y_scale = (
-            power_of_two(-exponents.x) * x_scale,
-            power_of_two(-exponents.y) * y_scale,
-        )
+        x_scale = power_of_two(-exponents.x) * x_scale
+        y_scale = power_of_two(-exponents.y) * y_scale
     if isinstance(gram, DoubleDouble):
         old = Scaling(as_double_double(old.shift), as_double_double(old.y_shift))
     offset = exactly_times(old.shift - scaling.shift, x_scale)

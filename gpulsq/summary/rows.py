@@ -68,7 +68,9 @@ def full_row_counts(backend: Backend, designs: int, rows: int) -> Array:
 
 def rows_of(data: Data, backend: Backend, inside: Array | None = None) -> Rows:
     """A block of the data as numbers on `backend`. `inside` is False for rows that only pad it."""
-    xp, x, y = backend.xp, side_by_side(data.x, backend), numbers_of(data.y, backend)
+    xp = backend.xp
+    x = side_by_side(data.x, backend)
+    y = numbers_of(data.y, backend)
     complete = inside
     if data.drop:
         gaps_x, gaps_y = xp.isnan(rounded(x)), xp.isnan(rounded(y))

@@ -117,7 +117,9 @@ class Polynomial(Terms):
 
     @cached_property
     def monomials(self) -> list[Monomial]:
-        features, higher, powered = range(self.features), range(2, self.degree + 1), self.powered
+        features = range(self.features)
+        higher = range(2, self.degree + 1)
+        powered = self.powered
         terms: list[Monomial] = [(), *((feature,) for feature in features)]
         if self.interactions:
             choose = itertools.combinations_with_replacement
@@ -165,7 +167,8 @@ class Polynomial(Terms):
     def _link_matrices(self) -> tuple[np.ndarray, np.ndarray]:
         """`rest` and `count` of the links, indexed by [term, part]."""
         term, part, rest, count = self.links.T
-        rests, counts = np.zeros((self.size,) * 2, np.int16), np.zeros((self.size,) * 2)
+        rests = np.zeros((self.size,) * 2, np.int16)
+        counts = np.zeros((self.size,) * 2)
         rests[term, part], counts[term, part] = rest, count
         return rests, counts
 

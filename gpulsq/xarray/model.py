@@ -50,7 +50,9 @@ def model_values(fit: Fit, names: tuple[str, ...]) -> dict[str, Array]:
         if not terms.intercept:
             arrays["y_centre"] = arrays["y_centre"] + arrays["centred_params"][..., 0]
         for name in names:
-            field, last, given = FIELDS[name], last_axes(terms, name).values(), arrays.get(name)
+            field = FIELDS[name]
+            last = last_axes(terms, name).values()
+            given = arrays.get(name)
             values = xp.zeros((*arrays["status"].shape, *last), dtype=field.dtype)
             if given is not None and given.size and field.axis == "features":
                 values[..., _feature_places(terms)] = given

@@ -148,7 +148,8 @@ def _of_block(
 
     def flattened(block: Any, *groups: list[int]) -> np.ndarray:
         """With one axis for each group, and then the block's own last axis."""
-        used, last = [at for group in groups for at in group], block.shape[len(order) :]
+        used = [at for group in groups for at in group]
+        last = block.shape[len(order) :]
         lengths = [length if at in used else 1 for at, length in enumerate(shape)]
         moved = np.moveaxis(
             np.broadcast_to(to_host(block), (*lengths, *last)), used, range(len(used))

@@ -49,7 +49,8 @@ def plan(
         _require_declared_levels(X._meta)
     given = {"weights": weights, "sigma": sigma}
     if isinstance(options.cov, Cluster):
-        given[LABELS], options = options.cov.labels, replace(options, cov=Cluster(None))
+        given[LABELS] = options.cov.labels
+        options = replace(options, cov=Cluster(None))
     given = {"X": X, "y": response_of(y)} | {
         name: value for name, value in given.items() if value is not None
     }

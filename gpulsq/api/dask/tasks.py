@@ -96,10 +96,8 @@ def _merge(merge: Callable[[Any, Any], Any], *parts: Any) -> Any:
 
 
 def _run(step: Step, options: Options, chunk: Chunk, *arguments: Any) -> Any:
-    values, others = (
-        dict(zip(chunk.corners, arguments, strict=False)),
-        arguments[len(chunk.corners) :],
-    )
+    values = dict(zip(chunk.corners, arguments, strict=False))
+    others = arguments[len(chunk.corners) :]
     X, y, weights, sigma = map(values.get, ("X", "y", "weights", "sigma"))
     inputs = inputs_of(X, y, weights, sigma, options.missing, allow_empty=True)
     if LABELS in values:

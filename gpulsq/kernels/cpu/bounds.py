@@ -21,14 +21,16 @@ FINDINGS = len(Findings._fields)
 def minimise(
     box: Box, problems: Quadratic, sides: np.ndarray
 ) -> tuple[Number, np.ndarray, Findings]:
-    (designs, width, size), parts = sides.shape, 1 + isinstance(problems.gram, DoubleDouble)
+    designs, width, size = sides.shape
+    parts = 1 + isinstance(problems.gram, DoubleDouble)
 
     def joined(*values: Number) -> np.ndarray:
         """Side by side, as the kernel has them in its scratch."""
         out = np.zeros((*values[0].shape[:-1], sum(own.shape[-1] for own in values), parts))
         start = 0
         for own in values:
-            place, start = out[..., start : start + own.shape[-1], :], start + own.shape[-1]
+            place = out[..., start : start + own.shape[-1], :]
+            start = start + own.shape[-1]
             for at, part in enumerate(
                 (own.high, own.low) if isinstance(own, DoubleDouble) else [own]
             ):
@@ -46,7 +48,8 @@ def minimise(
     shape = (values, 2, LANES) if parts == 2 else (values, LANES)
 
     def work(begin: int, end: int) -> None:
-        room, order = scratch_for(values * parts * LANES)[0], np.empty(size, np.int64)
+        room = scratch_for(values * parts * LANES)[0]
+        order = np.empty(size, np.int64)
         addresses = by_design.ctypes.data, by_target.ctypes.data, out.ctypes.data
         places = np.empty(2 * LANES, np.int64)
         bounds_kernel(

@@ -114,7 +114,8 @@ def _vectors(
     def joined(vectors: list[Any]) -> Any:
         if len(vectors) == 1:
             return vectors[0]
-        first, second = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+        first = joined(vectors[: len(vectors) // 2])
+        second = joined(vectors[len(vectors) // 2 :])
         return shuffle(first, second, list(range(2 * first.type.count)))
 
     if layout == ADJACENT:

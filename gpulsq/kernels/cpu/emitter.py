@@ -44,13 +44,11 @@ def straight_routine(emit: Callable[..., None], *fixed: Hashable) -> Any:
 
 class Emitter:
     def __init__(self, builder: Any, job: Any, lanes: Any, memory: Any, count: Any) -> None:
-        self.builder, self.job, self.lanes, self.memory, self.count = (
-            builder,
-            job,
-            lanes,
-            memory,
-            count,
-        )
+        self.builder = builder
+        self.job = job
+        self.lanes = lanes
+        self.memory = memory
+        self.count = count
         self.assumed: list[Vector] | None = None
 
     def attempts(self, work: list[Any]) -> Iterator[list[Any]]:

@@ -57,7 +57,8 @@ def fit_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) -> 
 def sums_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) -> None:
     """Sum pieces of problems in a given scaling. Neighbouring pieces take alternate rows."""
     job, memory, lanes = jobs[0], lanes_in(scratch), integers_at(integers)
-    sums, parts = floats_at(advance(memory, job.scratch.sums)), job.scratch.floats_per_value
+    sums = floats_at(advance(memory, job.scratch.sums))
+    parts = job.scratch.floats_per_value
     for item in range(begin, end, LANES):
         for lane in range(LANES):
             at = min(item + lane, end - 1)
@@ -80,10 +81,8 @@ def sums_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) ->
 @compiled
 def next_address(job: Any, lanes: Any) -> int:
     """What to prefetch: the start of the next targets, tile of pieces, or problem."""
-    part, last = (
-        advance(integers_at(job.data.parts), max(job.blocks.prefetched, 0) * PART_FIELDS),
-        LANES - 1,
-    )
+    part = advance(integers_at(job.data.parts), max(job.blocks.prefetched, 0) * PART_FIELDS)
+    last = LANES - 1
     address = part[ADDRESS] + lanes[BATCH + last] * part[BATCH_STRIDE]
     address += lanes[START + last] * part[ROW_STRIDE]
     if job.blocks.prefetched == job.data.x_parts:
@@ -100,10 +99,8 @@ def next_address(job: Any, lanes: Any) -> int:
 @compiled
 def load_scaling(job: Any, lanes: Any, memory: Any) -> None:
     """The shifts; and, if there are scales, those and then the scaled shifts."""
-    values, spacing = (
-        job.spec.features + job.work.targets_per_tile,
-        LANES * job.scratch.floats_per_value,
-    )
+    values = job.spec.features + job.work.targets_per_tile
+    spacing = LANES * job.scratch.floats_per_value
     shift, scale = advance(memory, job.scratch.shift), advance(memory, job.scratch.scale)
     for index in range(values + 1):
         shift[index] = scale[index] = 0.0

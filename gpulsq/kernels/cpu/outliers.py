@@ -53,10 +53,8 @@ def reweighted(task: Task, layout: Layout, sum_length: int, extended: bool) -> R
     launch.work = launch.work._replace(
         schedule=schedule, sample_rows=sample_rows(terms, layout.data)
     )
-    solution, found = (
-        launch.solves(task, layout.count, min(rows, sum_length)),
-        np.empty((layout.count, 4)),
-    )
+    solution = launch.solves(task, layout.count, min(rows, sum_length))
+    found = np.empty((layout.count, 4))
     launch.parts["loss"] = LossPart(
         rules.loss.kind, rules.loss.c, rules.max_iter, rules.rounding, found
     )
@@ -104,7 +102,8 @@ def outliers_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int
 def hold_rows(job: Any, lanes: Any, memory: Any, rows: int) -> Any:
     """Copy them to the history, and return the least weighted target that is not 0."""
     history, size = advance(memory, job.scratch.history), job.spec.size
-    y_shift, extra = memory[job.scratch.shift + job.spec.features], (size + 1) * TILE_STRIDE
+    y_shift = memory[job.scratch.shift + job.spec.features]
+    extra = (size + 1) * TILE_STRIDE
     count = present = rounded(y_shift * 0.0)
     least = count + FAR
     for first in range(0, rows, TILE_ROWS):
@@ -127,7 +126,8 @@ def reweigh_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> i
     rows = longest(lanes)
     held = advance(memory, job.scratch.history + HEADER + first)
     for column in range(job.spec.size + 1):
-        own, tile = advance(held, (COLUMNS + column) * rows), advance(memory, column * TILE_STRIDE)
+        own = advance(held, (COLUMNS + column) * rows)
+        tile = advance(memory, column * TILE_STRIDE)
         for row in range(count):
             tile[row] = own[row] * held[ROOTS * rows + row]
     return 0
@@ -156,12 +156,11 @@ def drop_unsolved(job: Any, lanes: Any) -> bool:
 @compiled
 def find_residuals(job: Any, lanes: Any, memory: Any, rows: int, iteration: int) -> Any:
     """Returns how far the fit has moved, and the sums of typical values and of residuals."""
-    history, size = advance(memory, job.scratch.history + HEADER), job.spec.size
+    history = advance(memory, job.scratch.history + HEADER)
+    size = job.spec.size
     internal = advance(memory, job.scratch.work + INTERNAL * size)
-    y_shift, columns = (
-        memory[job.scratch.shift + job.spec.features],
-        advance(history, COLUMNS * rows),
-    )
+    y_shift = memory[job.scratch.shift + job.spec.features]
+    columns = advance(history, COLUMNS * rows)
     typical = total = rounded(y_shift * 0.0)
     moved = typical + (0.0 if iteration else FAR)
     for row in range(rows):
@@ -225,10 +224,8 @@ def report(
             own = in_scales(residual, reciprocal)
             pull = where(residual < FAR, own * loss_weight(loss.kind, loss.c, own), 0.0)
             curvature = where(residual < FAR, loss_curvature(loss.kind, loss.c, own), 0.0)
-            pulls, squares = (
-                multiply_add(pull, pull, pulls),
-                multiply_add(curvature, curvature, squares),
-            )
+            pulls = multiply_add(pull, pull, pulls)
+            squares = multiply_add(curvature, curvature, squares)
             curvatures += curvature
         findings[0], findings[1] = scale, float(iteration)
         findings[2] = noise_of(

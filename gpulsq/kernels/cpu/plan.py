@@ -204,7 +204,8 @@ def _data_part(layout: Layout, counts_rows: bool) -> DataPart:
 
 
 def describe(part: Any) -> list[int]:
-    array, first_level = stored(part), part.first if isinstance(part, Indicators) else -1
+    array = stored(part)
+    first_level = part.first if isinstance(part, Indicators) else -1
     ticks = TICKS_PER_SECOND[np.datetime_data(array.dtype)[0]] if array.dtype.kind in "mM" else 1
     ticks = part.ticks if isinstance(part, InUnit) else int(ticks)
     (batch, rows, columns), strides = array.shape, array.strides

@@ -89,10 +89,8 @@ def predict_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> in
         count = min(TILE_ROWS, rows - first)
         fill_tile(job, lanes, memory, first, count)
         for target in range(width):
-            own, fitted = (
-                advance(internal, target * size),
-                advance(memory, (size + target) * TILE_STRIDE),
-            )
+            own = advance(internal, target * size)
+            fitted = advance(memory, (size + target) * TILE_STRIDE)
             for row in range(count):
                 for line in range(lines if target == 0 else 0):
                     prefetch(ahead + (row * lines + line) * CACHE_LINE)

@@ -34,11 +34,9 @@ class RepeatedSums:
         # With gaps, the launch also depends on where they are.
         form = not data.drop and [(part.shape, part.strides, part.dtype) for part in parts]
         if not form or form != self._form:
-            layout, scaling, extended = (
-                replace(self._layout, data=data),
-                self._scaling,
-                self._extended,
-            )
+            layout = replace(self._layout, data=data)
+            scaling = self._scaling
+            extended = self._extended
             launch = Launch(self._terms, layout, extended, counts_rows=scaling.spread is not None)
             self._prepare(launch, layout)
             self._form = form

@@ -56,10 +56,8 @@ def robust_meat(
     def of_units(cut: slice) -> np.ndarray:
         some, at = units.select(cut), np.arange(cut.start, cut.stop)
         own = slice(at[0] // width, at[-1] // width + 1)
-        designs, targets = (
-            solution.designs,
-            (part.reshape(-1, *part.shape[2:]) for part in solution.targets),
-        )
+        designs = solution.designs
+        targets = (part.reshape(-1, *part.shape[2:]) for part in solution.targets)
         _, internal, y_shift, residual, *_ = (part[cut] for part in targets)
         launch = Launch(terms, some, extended=False, history=(lags + 1) * size)
         launch.routines.update(turn_into_scores=turn_into_scores, score_rows=scoring)
@@ -91,8 +89,10 @@ def robust_meat(
 def turn_into_scores(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
     """Routine: for the rows of a tile; with lags, it leaves their moving sums."""
     size, solved, work = job.spec.size, job.solved, advance(memory, job.scratch.work)
-    factor, dependent = advance(work, INVERSE * size), advance(work, DEPENDENT * size)
-    internal, norm = advance(work, INTERNAL * size), advance(work, SQUARES * size)
+    factor = advance(work, INVERSE * size)
+    dependent = advance(work, DEPENDENT * size)
+    internal = advance(work, INTERNAL * size)
+    norm = advance(work, SQUARES * size)
     if first == 0:
         for lane in range(LANES):
             lanes[OUTPUT + lane] = integers_at(solved.factor_of)[lanes[DESIGN + lane]]
@@ -125,10 +125,8 @@ def score_rows(job: Any, _lanes: Any, memory: Any, _first: int, count: int) -> i
 def take_moving_sums(job: Any, lanes: Any, memory: Any, roots: Any, first: int, count: int) -> None:
     """Of each lane's last `lags + 1` usable rows, which a ring keeps. Zeros follow its last row."""
     size, span = job.spec.size, job.solved.lags + 1
-    ring, moving = (
-        advance(memory, job.scratch.history),
-        advance(memory, job.scratch.work + RAW * size),
-    )
+    ring = advance(memory, job.scratch.history)
+    moving = advance(memory, job.scratch.work + RAW * size)
     if first == 0:
         for index in range(span * size):
             ring[index] = moving[index % size] = 0.0
@@ -156,7 +154,9 @@ def exchange_with_ring(
     job: Any, lanes: Any, lane: int, memory: Any, roots: Any, first: int, count: int
 ) -> None:
     """Each usable row of one lane takes the place of the oldest, and keeps the difference."""
-    size, ring, oldest = job.spec.size, advance(memory, job.scratch.history), lanes[OLDEST + lane]
+    size = job.spec.size
+    ring = advance(memory, job.scratch.history)
+    oldest = lanes[OLDEST + lane]
     for row in range(count):
         if floats_at(roots)[row * LANES + lane] != 0 or first + row >= lanes[LENGTH + lane]:
             floats_at(roots)[row * LANES + lane] = 1.0

@@ -41,7 +41,8 @@ def solve_routine(extended: bool) -> Any:
 
         designs, places = advance(lanes, OUTPUT), advance(lanes, TARGET_OUTPUT)
         for target in range(job.work.targets_per_tile):
-            at, y_shift = row_start(size) + target * (size + 1), shift[spec.features + target]
+            at = row_start(size) + target * (size + 1)
+            y_shift = shift[spec.features + target]
             status, residual, total = solve_target(
                 spec, options, sums, at, design, y_shift, usable, work
             )

@@ -19,7 +19,8 @@ def counting_sort(codes: np.ndarray, low: int, span: int) -> tuple[np.ndarray, n
     )
     totals = counts.sum(axis=0)
     starts = np.cumsum(totals) - totals
-    places, order = starts + np.cumsum(counts, axis=0) - counts, np.empty(rows, np.int64)
+    places = starts + np.cumsum(counts, axis=0) - counts
+    order = np.empty(rows, np.int64)
     in_parallel(
         lambda begin, end: _place(codes, low, places[begin // step], order, begin, end), rows, step
     )

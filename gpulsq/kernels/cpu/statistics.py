@@ -32,7 +32,8 @@ def find_unit_errors(terms: Terms, solution: Solution) -> np.ndarray:
     if designs.exponent.any():
         offset = offset * power_of_two(-designs.exponent)
     dependent = designs.dependent.astype(float) if designs.dependent.any() else None
-    errors, work = np.empty(designs.unit_error.shape), row_start(size) + terms.features
+    errors = np.empty(designs.unit_error.shape)
+    work = row_start(size) + terms.features
     parts = {
         "spec": spec_part(terms),
         "solved": SolvedPart(factor=compact(designs.factor), dependent=compact(dependent)),
@@ -48,7 +49,9 @@ def find_unit_errors(terms: Terms, solution: Solution) -> np.ndarray:
 
 @kernel
 def errors_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) -> None:
-    job, memory, places = jobs[0], lanes_in(scratch), advance(integers_at(integers), DESIGN)
+    job = jobs[0]
+    memory = lanes_in(scratch)
+    places = advance(integers_at(integers), DESIGN)
     spec, solved, size = spec_in(job), job.solved, job.spec.size
     shift, work = advance(memory, job.scratch.shift), advance(memory, job.scratch.work)
     for term in range(size):
@@ -68,7 +71,8 @@ def errors_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int) 
 def find_pvalues(statistics: np.ndarray, dof: np.ndarray | None) -> np.ndarray:
     if dof is None:
         return with_primitives(student.normal_tails, erfc=erfc)(statistics)
-    shape, dof = statistics.shape, np.broadcast_to(dof, (*statistics.shape[:-1], 1)).flatten()
+    shape = statistics.shape
+    dof = np.broadcast_to(dof, (*statistics.shape[:-1], 1)).flatten()
     statistics = np.require(statistics, float, ["C", "W"]).reshape(len(dof), -1)
     out = np.empty(statistics.shape)
     in_parallel(lambda begin, end: _pvalues(statistics, dof, out, begin, end), len(dof), 1 << 11)

@@ -49,7 +49,8 @@ def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
     masked = call(job.routines.read_rows, job, lanes, memory, first, count) != 0
     if job.shared.fields:
         return
-    features, values = feature_columns(job, memory), job.spec.features + job.work.targets_per_tile
+    features = feature_columns(job, memory)
+    values = job.spec.features + job.work.targets_per_tile
     shift, scale = advance(memory, job.scratch.shift), advance(memory, job.scratch.scale)
     if job.scaling.scale:
         for index in range(values):
@@ -74,10 +75,8 @@ def fill_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
 def sample_shift(job: Any, lanes: Any, memory: Any) -> None:
     """Shift by the weighted mean of a few spread-out rows; move on while none is usable,
     or through all the rows."""
-    values, shift = (
-        job.spec.features + job.work.targets_per_tile,
-        advance(memory, job.scratch.shift),
-    )
+    values = job.spec.features + job.work.targets_per_tile
+    shift = advance(memory, job.scratch.shift)
     sums, features = advance(memory, job.scratch.sums), feature_columns(job, memory)
     start, length = advance(lanes, START), advance(lanes, LENGTH)
     whole = integers_at(advance(memory, job.scratch.work))
@@ -173,7 +172,8 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
             first // TILE_ROWS + 1
         ) % TILES_PER_SUM == 0 or TILES_PER_SUM * TILE_ROWS < rows <= first + count:
             # A second level keeps every sequential sum short.
-            earlier, last = advance(memory, job.scratch.running), first + count == rows
+            earlier = advance(memory, job.scratch.running)
+            last = first + count == rows
             for index in range(job.scratch.sums_size):
                 total = (
                     sums[index] + earlier[index]

@@ -89,7 +89,8 @@ def locate(job: Any, lanes: Any, lane: int, item: int) -> None:
         design, tile_number = item // job.work.target_tiles, item % job.work.target_tiles
     if job.work.schedule:
         design = integers_at(job.work.schedule)[design]
-    chosen, target = integers_at(job.layout.chosen)[design] if job.layout.chosen else design, 0
+    chosen = integers_at(job.layout.chosen)[design] if job.layout.chosen else design
+    target = 0
     if job.layout.per_set > 1:
         chosen, target = chosen // job.layout.per_set, chosen % job.layout.per_set
     lanes[DESIGN + lane], lanes[SET + lane], lanes[TARGET + lane] = design, chosen, target
@@ -139,14 +140,17 @@ def read_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
     if indexed:
         list_rows(job, lanes, memory, first, count)
 
-    shift, features, position = advance(memory, job.scratch.shift), feature_columns(job, memory), 0
+    shift = advance(memory, job.scratch.shift)
+    features = feature_columns(job, memory)
+    position = 0
     extra = advance(memory, (job.spec.size + job.work.targets_per_tile) * TILE_STRIDE)
     dropped, mark = False, -1.0 if job.data.counts_rows else 0.0
     for index in range(job.data.x_parts + 1 + job.data.weighted):
         part = advance(integers_at(job.data.parts), index * PART_FIELDS)
         out, columns = advance(features, position * TILE_STRIDE), part[COLUMNS]
         if index == job.data.x_parts:
-            out, columns = advance(memory, job.spec.size * TILE_STRIDE), job.work.targets_per_tile
+            out = advance(memory, job.spec.size * TILE_STRIDE)
+            columns = job.work.targets_per_tile
             position = job.spec.features
         elif index > job.data.x_parts:
             out, columns = advance(extra, WEIGHT * TILE_STRIDE), 1
@@ -208,7 +212,8 @@ def read_part(
         if index != job.blocks.prefetched and job.work.pieces > 1:
             ahead, step = ahead + count * stride, stride
         elif index != job.blocks.prefetched and not job.layout.order:
-            ahead, step = ahead + LANES * (lanes[BASE + 1] - lanes[BASE]), LANES * part[ROW_STRIDE]
+            ahead = ahead + LANES * (lanes[BASE + 1] - lanes[BASE])
+            step = LANES * part[ROW_STRIDE]
         read_column(
             advance(out, column * TILE_STRIDE), count, advance(lanes, BASE), column * across,
             stride, advance(lanes, ROWS), FIRST_VARIANT[layout] + part[CODE], part[TICKS],
@@ -221,11 +226,9 @@ def read_part(
 def expand_codes(codes: Any, first_level: int, columns: int, shifts: Any, count: int) -> None:
     """Turn a column of codes into shifted indicators, in place. A null stays NaN."""
     for column in range(columns - 1, -1, -1):
-        out, level, shift = (
-            advance(codes, column * TILE_STRIDE),
-            first_level + column,
-            shifts[column],
-        )
+        out = advance(codes, column * TILE_STRIDE)
+        level = first_level + column
+        shift = shifts[column]
         for row in range(count):
             code = codes[row]
             out[row] = (where(code == level, code * 0.0 + 1.0, code * 0.0)) - shift
@@ -252,7 +255,8 @@ def list_rows(job: Any, lanes: Any, memory: Any, first: int, count: int) -> None
     inside, spacing = floats_at(memory), LANES * job.scratch.floats_per_value
     for lane in range(LANES):
         start, stride = lanes[START + lane], lanes[STEP + lane]
-        rows, listed = max(min(lanes[LENGTH + lane] - first, count), 0), advance(lanes, ROWS + lane)
+        rows = max(min(lanes[LENGTH + lane] - first, count), 0)
+        listed = advance(lanes, ROWS + lane)
         for row in range(rows):
             listed[row * LANES] = start + (first + row) * stride
         for row in range(rows, count):

@@ -56,7 +56,9 @@ def windows_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int)
 @compiled
 def sum_heads(job: Any, lanes: Any, memory: Any, history: Any) -> None:
     """For each row of the heads, the sums from there on, faded to the row before the run."""
-    size, rows, suffixes = job.scratch.sums_size, longest(lanes), advance(history, SUFFIXES)
+    size = job.scratch.sums_size
+    rows = longest(lanes)
+    suffixes = advance(history, SUFFIXES)
     for index in range(size):
         suffixes[rows * size + index] = 0.0
     history[HEAD_FADE] = 0.0

@@ -155,10 +155,8 @@ class CudaKernels:
     def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
         terms, rules, count = task.terms, task.reweighting, layout.count
         assert rules is not None
-        solution, found = (
-            empty_solution(cupy.empty, cupy.empty, terms, count, 1),
-            cupy.empty((4, count, 1)),
-        )
+        solution = empty_solution(cupy.empty, cupy.empty, terms, count, 1)
+        found = cupy.empty((4, count, 1))
         rows, sampled = int(layout.longest), Fixed(sample_rows(terms, layout.data))
         task = task._replace(sum_length=rows)
         reweigh_in_registers(
@@ -185,7 +183,8 @@ class CudaKernels:
         self, box: Box, problems: Quadratic, sides: Array
     ) -> tuple[Number, Array, Findings]:
         (designs, width, size), extended = sides.shape, isinstance(problems.gram, DoubleDouble)
-        units, shape = designs * width, (active_set.work_size(size), designs, width)
+        units = designs * width
+        shape = (active_set.work_size(size), designs, width)
         work = [cupy.zeros(shape) for _ in range(1 + extended)]
         work[0][active_set.SIDE * size :][:size] = cupy.moveaxis(sides, -1, 0)
         gram, cross, squares, *plain = tree_map(cupy.ascontiguousarray, problems)
@@ -307,7 +306,9 @@ def _fit_in_steps(
 def _solve_in_teams(
     spec: KernelSpec, rules: Rules, packed: Array, width: int, out: Solution
 ) -> None:
-    device, room, units = cupy.cuda.runtime.getDevice(), room_for(spec.size), packed.shape[0]
+    device = cupy.cuda.runtime.getDevice()
+    room = room_for(spec.size)
+    units = packed.shape[0]
     options = rules.options._replace(rounding=_table(rules.options.rounding.value, "f8", device))
     spilled = cupy.empty((units, work_size(room))) if room > MAX_SHARED_SIZE else None
     solve_in_teams(

@@ -124,7 +124,9 @@ def _find_residuals(
             spec, unit.load(offset, range(spec.features)), shifts
         )
         parts = [own * column for own, column in zip(internal, columns, strict=True)]
-        fitted, magnitude, level = sum(parts), abs(y) + sum(map(abs, parts)), shifts.y * columns[0]
+        fitted = sum(parts)
+        magnitude = abs(y) + sum(map(abs, parts))
+        level = shifts.y * columns[0]
         step = sum(own * column for own, column in zip(steps, columns, strict=True))
         own = traced(losses.movement)(step, 0.0, magnitude)
         moved.set(where(own > moved, own, moved))

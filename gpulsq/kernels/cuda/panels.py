@@ -23,7 +23,9 @@ def sum_panels(
     counts. Neighbours take neighbouring targets. `out` is (units, `size`), and starts as zeros."""
     panel, index = split(program.index, layout.units)
     program.leave_if(panel > count)
-    unit, shifts, start = Unit(program, layout, index), Shifts([], y_shift[index]), index * size
+    unit = Unit(program, layout, index)
+    shifts = Shifts([], y_shift[index])
+    start = index * size
     with program.when(panel < count):
         fields = [panels.fields[panel * PANEL_FIELDS + field] for field in range(PANEL_FIELDS)]
         totals = [program.accumulator(0.0) for _ in range(PANEL_WIDTH)]

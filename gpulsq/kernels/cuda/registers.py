@@ -64,7 +64,8 @@ def sum_in_registers(
     pieces: Pieces,
 ) -> None:
     """`lanes` threads for each piece."""
-    (item, lane), items = split(program.index, lanes), layout.units * pieces.count
+    item, lane = split(program.index, lanes)
+    items = layout.units * pieces.count
     piece = Piece(program, layout, pieces, smaller(item, items - 1))
     shifts = piece.unit.shifts(scaling, range(spec.features), spec.features)
     for begin, end in piece.passes():
@@ -93,7 +94,8 @@ def fit_windows(
     if runs.outputs is not None:
         output = runs.outputs[output]
         program.leave_if(output < 0)
-    shifts, end = unit.shifts(scaling, range(spec.features), spec.features), unit.start + offset
+    shifts = unit.shifts(scaling, range(spec.features), spec.features)
+    end = unit.start + offset
     start = end + 1 - runs.longest_window if runs.starts is None else runs.starts[end]
     start = where(start > runs.head_start[unit.set], start, runs.head_start[unit.set])
     behind = runs.head_stop[unit.set] - start

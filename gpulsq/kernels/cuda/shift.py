@@ -27,10 +27,8 @@ def sampled_shifts(
     if not sampling.shifts_x:
         return zeros
     step = split(unit.length + (sampling.rows - 1), sampling.rows)[0]
-    weight_sum, totals = (
-        program.variable(0.0),
-        [program.variable(0.0) for _ in range(len(features) + 1)],
-    )
+    weight_sum = program.variable(0.0)
+    totals = [program.variable(0.0) for _ in range(len(features) + 1)]
 
     def add_sample(phase: Any, stop: Any) -> Any:
         for offset in program.loop(lane * step + phase, stop, lanes * step):

@@ -113,7 +113,9 @@ def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tu
     dependent and of free variables.
     """
     size, zero, factor = box.size, problem.y_norm * 0.0, FACTOR * box.size
-    count, gap, free = accumulator(0), accumulator(zero + box.total), accumulator(zero)
+    count = accumulator(0)
+    gap = accumulator(zero + box.total)
+    free = accumulator(zero)
     for j in range(size):
         side = work[SIDE * size + j]
         point = where(side > FREE, zero + box.upper[j], box.start[j])
@@ -130,24 +132,24 @@ def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tu
     dependent = accumulator(zero)
     for b in range(count):
         j, above = order[b], factor + row_start(b)
-        pivot, step = (
-            accumulator(problem.gram[j * size + j]),
-            accumulator(work[GRADIENT * size + j]),
-        )
+        pivot = accumulator(problem.gram[j * size + j])
+        step = accumulator(work[GRADIENT * size + j])
         one = accumulator(zero + 1.0)
         for k in range(b):
             entry = work[above + k]
             pivot -= entry * entry
             step -= entry * work[steps + k]
             one -= entry * work[ones + k]
-        is_free, squared_norm = work[SIDE * size + j] == FREE, problem.norms[j] * problem.norms[j]
+        is_free = work[SIDE * size + j] == FREE
+        squared_norm = problem.norms[j] * problem.norms[j]
         is_used = is_free & (pivot > squared_norm * problem.floor)
         reciprocal = where(is_used, 1.0 / sqrt(pivot), 0.0)
         dependent += where(is_free & (reciprocal == 0.0) & (squared_norm > 0.0), zero + 1.0, 0.0)
         work[above + b], work[steps + b] = reciprocal, step * reciprocal
         work[ones + b] = one * reciprocal
         for a in range(b + 1, count):
-            row, value = factor + row_start(a), accumulator(problem.gram[j * size + order[a]])
+            row = factor + row_start(a)
+            value = accumulator(problem.gram[j * size + order[a]])
             for k in range(b):
                 value -= work[row + k] * work[above + k]
             work[row + b] = value * reciprocal

@@ -38,7 +38,8 @@ def solve_design(
     find_powers(spec, shift, work)
     work[DEPENDENT * size] = 0.0
     for term in range(1, size):
-        squared_norm, power = sums[row_start(term) + term], work[POWERS * size + term]
+        squared_norm = sums[row_start(term) + term]
+        power = work[POWERS * size + term]
         trace += squared_norm
         if spec.degree > 1:
             parent, feature = spec.parent[term], spec.feature[term]
@@ -57,7 +58,8 @@ def solve_design(
 
     cholesky_in_place(spec, sums, smallest_pivot(error, input_noise), work)
     kappa = invert(spec, sums, work)
-    accepted, rank = accumulator(in_range(weight_sum)), accumulator(one * (size - first))
+    accepted = accumulator(in_range(weight_sum))
+    rank = accumulator(one * (size - first))
     for term in range(1, size):
         is_dependent = work[DEPENDENT * size + term]
         accepted &= in_range(work[SQUARES * size + term]) | (is_dependent > 0.0)
@@ -101,7 +103,8 @@ def mark_negligible_features(
     one = weight_sum * 0.0 + 1.0
     for feature in independent(0, spec.features):
         term = spec.linear[feature]
-        offset, squared_norm = shift[feature] * (1 - spec.first), sums[row_start(term) + term]
+        offset = shift[feature] * (1 - spec.first)
+        squared_norm = sums[row_start(term) + term]
         noise = sure = squared_rounding(options.rounding[feature], offset, weight_sum, squared_norm)
         if spec.has_noise_floor:
             floor = weight_sum * options.noise[feature] * options.noise[feature]

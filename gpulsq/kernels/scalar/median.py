@@ -17,12 +17,16 @@ def median_of(values: Any, rows: Any, count: Any, guess: Any) -> Any:
     """
     zero = count * 0.0
     middle = count * 0.5
-    low, high, trial = accumulator(zero), accumulator(zero + FAR), accumulator(guess)
+    low = accumulator(zero)
+    high = accumulator(zero + FAR)
+    trial = accumulator(guess)
     below_low, up_to_high, median = accumulator(zero), accumulator(count), accumulator(zero)
     is_found = accumulator(where(count > 0.0, zero, 1.0))
     for attempt in range(MOST_PASSES):
         for _ in only_unless(is_found > 0.0):
-            found, before, after = accumulator(zero), accumulator(zero), accumulator(zero + FAR)
+            found = accumulator(zero)
+            before = accumulator(zero)
+            after = accumulator(zero + FAR)
             for row in range(rows):
                 value = values[row]
                 found += where(value <= trial, zero + 1.0, 0.0)

@@ -46,7 +46,9 @@ def move_intercept_in_factor(spec: KernelSpec, shift: Any, work: Any) -> None:
         work[inverse + row_start(i) + own] = work[COLUMN * size + i] * reciprocal
     work[spike + own] = work[inverse]
     for i in range(1, own):
-        row, kept, cleared = inverse + row_start(i), work[spike + own], work[COLUMN * size + i]
+        row = inverse + row_start(i)
+        kept = work[spike + own]
+        cleared = work[COLUMN * size + i]
         norm = sqrt(kept * kept + cleared * cleared)
         scale = 1.0 / norm
         cosine, sine = kept * scale, cleared * scale

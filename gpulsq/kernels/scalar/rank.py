@@ -88,7 +88,8 @@ def find_null_vectors(
 def find_null_vector(spec: KernelSpec, lower: Any, term: int, work: Any) -> Any:
     """Put it in RAW and, over its tolerance, in the term's row of INVERSE. Does it vanish?"""
     size, row = spec.size, row_start(term)
-    inverse, is_dependent = INVERSE * size, work[DEPENDENT * size + term] > 0.0
+    inverse = INVERSE * size
+    is_dependent = work[DEPENDENT * size + term] > 0.0
     work[RAW * size] = 0.0
     for k in independent(spec.first, term):
         entry = accumulator(0.0)

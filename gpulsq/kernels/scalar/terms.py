@@ -84,7 +84,8 @@ def find_unit_errors(spec: KernelSpec, scratch: Any, work: Any) -> None:
     for part in independent(0, size):
         variance, null = accumulator(0.0), accumulator(0.0)
         for i in range(part, size):
-            entry, is_null = scratch[row_start(i) + part], work[DEPENDENT * size + i] > 0.0
+            entry = scratch[row_start(i) + part]
+            is_null = work[DEPENDENT * size + i] > 0.0
             variance += where(is_null, 0.0, entry * entry)
             null += where(is_null, abs(entry), 0.0)
         error = where(is_finite(variance), sqrt(variance), 0.0)

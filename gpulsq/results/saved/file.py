@@ -133,7 +133,8 @@ def _fit_of(header: Header, arrays: Arrays) -> tuple[Description, State]:
         require_integer("each length", length, least=1)
     require_choice("method", header["method"], METHODS)
     require_choice("engine", header["engine"], ("kernel", "array"))
-    count, labels = math.prod(batch), header["keys"] and labels_of(header["keys"], arrays)
+    count = math.prod(batch)
+    labels = header["keys"] and labels_of(header["keys"], arrays)
     description = description_of(header)._replace(
         batch=batch,
         targets=targets,
@@ -157,7 +158,8 @@ def _fit_of(header: Header, arrays: Arrays) -> tuple[Description, State]:
 
 def _timeline_of(header: Header, arrays: Arrays, labels: Any, rows: int) -> Timeline:
     codes = _positions(arrays, "row_group", (rows,), range(-1, len(labels.values) if labels else 1))
-    steps, times = _positions(arrays, "row_step", (rows,), range(1 << 62)), None
+    steps = _positions(arrays, "row_step", (rows,), range(1 << 62))
+    times = None
     if on := header["on"]:
         times = Times(arrays["row_on"].reshape(rows), kind_of(on["kind"]), on["name"])
     return Timeline.of_rows(codes, steps, labels, times)

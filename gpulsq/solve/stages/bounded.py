@@ -57,14 +57,18 @@ class Bounded(Stage):
 
 
 def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
-    task, (scaling, sums, _), units = task.for_sets(summary.sets), summary, Units()
+    task = task.for_sets(summary.sets)
+    scaling, sums, _ = summary
+    units = Units()
     assert task.constraints is not None
-    xp, extended = backend_of(scaling.shift).xp, isinstance(sums.gram, DoubleDouble)
+    xp = backend_of(scaling.shift).xp
+    extended = isinstance(sums.gram, DoubleDouble)
     if scaling.spread is not None:
         sums, units = unscaled(summary)
     problems, is_empty = quadratic_of(task, summary._replace(sums=sums), units)
     box = box_of(task.constraints, accept.sum_error(task.sum_length))
-    plain, sides = Quadratic(*map(rounded, problems)), xp.zeros_like(rounded(problems.cross))
+    plain = Quadratic(*map(rounded, problems))
+    sides = xp.zeros_like(rounded(problems.cross))
     plain = plain._replace(floor=plain.floor + PIVOT_FLOORS[False] * extended)
     points, sides, found = _minimise(engine, box, plain, sides)
     if extended:  # the sides that float64 has found are nearly always right, and cost far less
@@ -108,7 +112,8 @@ def _verdict(
 ) -> Array:
     """Float64 must be sure of every side, and pass the estimate on the free variables."""
     xp, is_empty = backend_of(is_wide).xp, answer.dependent[:, 1:]  # type: ignore[index]
-    magnitude, accepted = problems.y_norm + xp.sqrt(found.scaled_squares), found.is_minimum > 0
+    magnitude = problems.y_norm + xp.sqrt(found.scaled_squares)
+    accepted = found.is_minimum > 0
     is_deficient = (found.dependent > 0) | xp.any(is_empty, axis=-1, keepdims=True)
     if isinstance(problems.gram, DoubleDouble):
         # With fewer rows than terms, a bound that nothing pushes against leaves other minima.
@@ -131,10 +136,8 @@ def _minimise(
     if engine.kernels is not None and backend is engine.backend:
         return engine.kernels.minimise(box, problems, sides)
     problems, sides = on_host((problems, sides))
-    by_design, by_target = (
-        (problems.gram, problems.norms, problems.floor),
-        (problems.cross, problems.squares, problems.y_norm, sides),
-    )
+    by_design = (problems.gram, problems.norms, problems.floor)
+    by_target = (problems.cross, problems.squares, problems.y_norm, sides)
     flat = tree_map(lambda part: part.reshape(count * width, *part.shape[2:]), by_target)
 
     def of_some(cut: slice) -> Any:
@@ -151,7 +154,9 @@ def _minimise(
 
 def _within_bounds(box: Box, points: Number) -> Number:
     backend = backend_for(points)
-    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
+    xp = backend.xp
+    lower = backend.from_host(box.lower)
+    upper = backend.from_host(box.upper)
     inside = xp.minimum(xp.maximum(rounded(points), lower), upper)
     return select(inside == rounded(points), points, inside)
 
@@ -161,7 +166,9 @@ def _exactly_feasible(box: Box, points: Number, sides: Array) -> Number:
     if not box.has_total:
         return points
     backend = backend_of(sides)
-    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
+    xp = backend.xp
+    lower = backend.from_host(box.lower)
+    upper = backend.from_host(box.upper)
     room = xp.where(
         sides == FREE, xp.minimum(rounded(points) - lower, upper - rounded(points)), -xp.inf
     )

@@ -85,8 +85,10 @@ def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
     fitted = None if terms.intercept else xp.arange(size) > 0
     if null_scales is not None:
         fitted = (null_scales == 0) & (xp.arange(size) >= terms.first)
-        norms, is_in_range = xp.where(null_scales == 0, norms, 1.0), is_in_range | (null_scales > 0)
-    unit_gram, rank = system / norms[:, :, None] / norms[:, None, :], float(size)
+        norms = xp.where(null_scales == 0, norms, 1.0)
+        is_in_range = is_in_range | (null_scales > 0)
+    unit_gram = system / norms[:, :, None] / norms[:, None, :]
+    rank = float(size)
     if fitted is not None:
         both = fitted[..., None] & fitted[..., None, :]
         unit_gram = xp.where(both, unit_gram, xp.eye(size, dtype=gram.dtype))
@@ -94,7 +96,8 @@ def factorise(task: Task, scaling: Scaling, sums: Sums) -> Factored:
     unit_factor = backend.linalg.invert_lower(backend.linalg.cholesky(unit_gram))
     if fitted is not None:
         unit_factor = xp.where(fitted[..., None], unit_factor, 0.0)
-    flat, factor = xp.reshape(unit_factor, (-1, size * size)), unit_factor / norms[:, None, :]
+    flat = xp.reshape(unit_factor, (-1, size * size))
+    factor = unit_factor / norms[:, None, :]
 
     kappa = xp.vecdot(flat, flat)
     error = sum_error(xp.where(usable < task.sum_length, usable, float(task.sum_length)))
@@ -166,7 +169,8 @@ def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array
     xp = backend.xp
     projected = sums.cross.mT @ factored.factor.mT
     if task.method == "lu":
-        norms, size = xp.where(factored.norms > 0, factored.norms, 1.0)[..., None], task.terms.size
+        norms = xp.where(factored.norms > 0, factored.norms, 1.0)[..., None]
+        size = task.terms.size
         regular = (factored.kappa < 0.01 / PLAIN_ERROR)[:, None, None]
         matrices = xp.where(regular, factored.unit_gram, xp.eye(size, dtype=norms.dtype))
         right = xp.where(diagonal(factored.factor)[..., None] != 0, sums.cross / norms, 0.0)
@@ -182,7 +186,9 @@ def substitute(task: Task, factored: Factored, sums: Sums) -> tuple[Array, Array
 
 def solve_cholesky(task: Task, summary: Summary) -> Solution:
     """Solve every problem, and give those that fail the estimate the status REDO."""
-    terms, scaling, sums = task.terms, summary.scaling, Sums(*map(rounded, summary.sums))
+    terms = task.terms
+    scaling = summary.scaling
+    sums = Sums(*map(rounded, summary.sums))
     xp, factored = backend_of(sums.gram).xp, factorise(task, scaling, sums)
     internal, rss = substitute(task, factored, sums)
     usable = sums.row_counts[:, USABLE]

@@ -62,7 +62,8 @@ def is_tall_and_wide(task: Task, rows: RowSource) -> bool:
 
 def solve_qr_summary(task: Task, scaling: Scaling, summary: QRSummary) -> Solution:
     terms, (matrix, targets, outside, row_counts) = task.terms, summary
-    xp, finder = backend_of(matrix).xp, RankFinder(task, scaling, row_counts, extended=False)
+    xp = backend_of(matrix).xp
+    finder = RankFinder(task, scaling, row_counts, extended=False)
     # Without an intercept the constant is one more target, to learn whether the terms span it.
     system, right = matrix, concat([targets, matrix[..., : terms.first]], -1)
     if finder.penalty is not None:

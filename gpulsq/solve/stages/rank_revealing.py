@@ -60,7 +60,8 @@ class RankRevealing(Stage):
 def solve_rank_revealing(task: Task, summary: Summary) -> Solution:
     """In the arithmetic of the sums, which must be scaled."""
     terms, (scaling, sums, _) = task.terms, summary
-    xp, extended = backend_of(scaling.shift).xp, isinstance(sums.gram, DoubleDouble)
+    xp = backend_of(scaling.shift).xp
+    extended = isinstance(sums.gram, DoubleDouble)
     finder = RankFinder(task.for_sets(summary.sets), scaling, sums.row_counts, extended)
     penalty = finder.penalty
     system = sums.gram if penalty is None else sums.gram + dot(penalty.mT, penalty)

@@ -99,16 +99,12 @@ class SmallProblem(Stage):
             if abs(exponents).max() > MOST_EXPONENT:
                 return None
             parts = times_power_of_two(parts, packed(exponents + exponents[:, None]))
-        values, error = (
-            rounded(parts).tolist(),
-            sum_error(min(sums.row_counts[0, USABLE], task.sum_length)),
-        )
+        values = rounded(parts).tolist()
+        error = sum_error(min(sums.row_counts[0, USABLE], task.sum_length))
         if self.extended:
             values = list(map(Decimal.from_float, values))
-            values, error = (
-                list(map(DECIMALS.add, values, map(Decimal.from_float, parts.low.tolist()))),
-                EXTENDED_ERROR,
-            )
+            values = list(map(DECIMALS.add, values, map(Decimal.from_float, parts.low.tolist())))
+            error = EXTENDED_ERROR
         shifts = [*scaling.shift[0].tolist(), *scaling.y_shift[0].tolist()]
         return SmallSums(values, shifts, sums.row_counts[0].tolist(), float(error))
 
@@ -119,11 +115,9 @@ def _is_short(source: Any, engine: Engine) -> bool:
 
 
 def solve_sums(task: Task, sums: SmallSums, extended: bool) -> Solution:
-    spec, (usable, present, log_weight), shifts = (
-        spec_of(task, extended),
-        sums.row_counts,
-        sums.shifts,
-    )
+    spec = spec_of(task, extended)
+    usable, present, log_weight = sums.row_counts
+    shifts = sums.shifts
     noise = [0.0] * spec.features
     if task.noise_floor is not None and usable < task.whole_rows:
         noise = task.noise_floor.values.tolist()

@@ -58,7 +58,9 @@ class Wide(Stage):
 
 
 def solve_wide(task: Task, rows: Rows) -> Solution:
-    terms, (scaling, is_faithful), row_counts = task.terms, _scaling(task, rows), rows.row_counts()
+    terms = task.terms
+    scaling, is_faithful = _scaling(task, rows)
+    row_counts = rows.row_counts()
     backend, exponents = backend_of(row_counts), scaling.exponents()
     xp, usable = backend.xp, row_counts[:, USABLE, None]
     root, matrix, targets = design_in_parts(terms, rows, scaling, extended=False)
@@ -134,10 +136,8 @@ def _squared_noise(
     """Of the whole matrix, from the rounding of its features: (designs,)."""
     terms, backend = task.terms, backend_of(squares)
     xp, scale = backend.xp, power_of_two(-scaling.exponents().x)
-    linear, offset = (
-        take(squares, terms.linear - 1, -1),
-        scaling.shift * scale * float(terms.intercept),
-    )
+    linear = take(squares, terms.linear - 1, -1)
+    offset = scaling.shift * scale * float(terms.intercept)
     noise = squared_rounding(backend.from_host(task.rounding), offset, weight_sum, linear)
     if task.noise_floor is not None:
         noise = noise + weight_sum * (task.noise_floor_by_design(row_counts) * scale) ** 2
