@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 from harness import Route, host
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import exact
 from scipy.optimize import lsq_linear, nnls
 
 import gpulsq
@@ -211,3 +212,25 @@ def test_what_a_bounded_fit_cannot_do():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@engines
+@pytest.mark.parametrize("units", [(1e12, 1, 1), (1e18, 1, 1), (1, 1e18, 1e-18)], ids=str)
+def test_a_sum_of_coefficients_in_very_different_units(units, engine):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    X, y = X * units, X @ [1, 2, -1] + rng.normal(size=300) / 10
+    fit = gpulsq.fit(X, np.c_[y, y], sum_to=1, engine=engine)[0]
+    *others, least = np.argsort(units, kind="stable")[::-1]
+    expected = exact(X[:, others] - X[:, [least]], y - X[:, least])
+    assert_allclose(fit.coef[others], expected.params[1:], 1e-9)
+    assert_allclose([fit.rss, fit.coef.sum()], [expected.rss, 1], 1e-9)
+
+
+def test_the_largest_float_as_a_bound_and_labels_that_match_no_term():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=["a", "b", "y"])
+    y = X.pop("y")
+    huge, infinite = (gpulsq.fit(X, y, bounds=(0, end), sum_to=1) for end in (1.7e308, np.inf))
+    assert_allclose(huge.coef, infinite.coef)
+    with pytest.raises(ValueError, match="is labelled"):
+        gpulsq.fit(X, y, bounds=(0, pd.Series({"B": 1, "A": 2})))

@@ -136,7 +136,47 @@ def test_if_most_rows_fit_exactly_that_fit_stands(loss, engine, line, outlier):
     y = np.where(x == 17, outlier, line[0] + line[1] * x)
     fit = gpulsq.fit(x, np.c_[y, y], loss=loss, engine=engine)[0]
     assert fit.status == Status.OK and np.isnan(fit.stderr).all()
-    assert_allclose(fit.params, line, 1e-7, 1e-16 * outlier * (line[0] == 0))
+    assert_allclose(fit.params, line, 1e-7, 1e-14)
+
+
+@pytest.mark.parametrize(
+    "route", [Route("numpy", "kernel"), Route("cupy", "kernel")], indirect=True, ids=str
+)
+@pytest.mark.parametrize("fill", [1e12, 1e20, -9.97e36])
+def test_a_fill_value_in_the_rows_that_set_the_shift(route, fill):
+    x, y = np.arange(20.0), np.random.default_rng(0).normal(300, 1, (20, 20))
+    np.fill_diagonal(y, fill)
+    expected, fits = gpulsq.fit(x, y, loss="huber", engine="array"), route.fit(x, y, loss="huber")
+    assert_allclose(host(fits.params), expected.params, atol=1e-4)
+    assert_allclose(host(fits.scale), expected.scale, 1e-4)
+    assert abs(expected.intercept - 300).max() < 3
+
+
+@engines
+def test_the_largest_float_is_rejected_too(engine):
+    X, y = cloudy(60)
+    expected = gpulsq.fit(X, np.where(np.arange(60) == 7, 1e9, y), loss="bisquare")
+    y[7] = np.finfo(float).min
+    fit = gpulsq.fit(X - 100, np.c_[y, y], loss="bisquare", engine=engine)[0]
+    assert_allclose([fit.coef, fit.stderr[1:]], [expected.coef, expected.stderr[1:]], 1e-4)
+    assert_allclose(fit.scale, expected.scale, 1e-4)
+
+
+@engines
+def test_a_heavy_row_does_not_raise_the_scale(engine):
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 300, dtype="f4")
+    y = (100 + x + rng.normal(size=300) / 100 + (np.arange(300) % 10 == 5)).astype("f4")
+    weights = np.where(x == 0, 1e16, 1.0)
+    fit = gpulsq.fit(x, y, weights=weights, loss="bisquare", engine=engine)
+    assert 0.005 < fit.scale < 0.02 and abs(fit.coef[0] - 1) < 0.02
+
+
+@engines
+def test_huber_goes_all_the_way_to_an_exact_fit(engine):
+    x = np.arange(60.0)
+    fit = gpulsq.fit(x, 1 + 2 * x + 50 * (x % 10 == 0), loss="huber", engine=engine)
+    assert fit.status == Status.OK and np.isnan(fit.stderr).all()
 
 
 @engines

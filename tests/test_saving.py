@@ -173,6 +173,8 @@ def test_kinds_are_remembered(path):
         pd.period_range("2020", periods=3, freq="Q"),
         pd.cut([0.5, 1.5, 2.5], [0, 1, 2, 3]),
         pd.interval_range(pd.Timestamp("2020-03-01", tz="Europe/Paris"), periods=3, freq="MS"),
+        pd.interval_range(pd.Timestamp("2020-03-01", tz="dateutil/Europe/Paris"), periods=3),
+        [np.timedelta64(days, "D") for days in range(3)],
         [("a", 1), ("a", 2), ("b", 1)],
     ],
     ids=lambda labels: type(labels[0]).__name__,
@@ -215,6 +217,8 @@ def test_the_path_is_used_as_it_is(tmp_path):
     fitted("single").save(str(link))
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600
     assert gpulsq.load(path).names[1] == "size"
+    with pytest.raises(ValueError, match="not a regular file"):
+        fitted("single").save(tmp_path)
     for call in (fitted("single").save, gpulsq.load):
         with pytest.raises(FileNotFoundError, match=r"nowhere/model'$"):
             call(tmp_path / "nowhere" / "model")
@@ -252,6 +256,7 @@ def rewritten(path, header=None, **arrays):
     [
         ({"header": {"version": 2, "degree": "?"}}, "has format version 2.*Upgrade gpulsq"),
         ({"header": {"format": "other"}}, "is not a file that Fit.save wrote"),
+        ({"header": {"cov": "HC9"}}, "is damaged: Unknown cov"),
         ({"header": {"degree": 3}}, "is damaged: .* shape"),
         ({"header": {"arrays": ["params"]}}, "is damaged: it lacks"),
         ({"factor": np.zeros((ROWS, 1, 2))}, "is damaged: factor"),

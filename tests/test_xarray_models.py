@@ -13,7 +13,9 @@ from oracle import exact
 from stored import CUBE, CUBE_OPTIONS, ROWS, wiggle
 
 import gpulsq
+from gpulsq.libraries.origin import Origin
 from gpulsq.xarray import fit, interval, predict, residuals
+from gpulsq.xarray.model import fit_of, model_values, stored_names
 
 STORED = Path(__file__).parent / "stored"
 LATER = xr.DataArray(xr.date_range("2021-06", periods=4, freq="90D"), dims="time")
@@ -162,10 +164,46 @@ def test_calendars_and_units():
     expected = gpulsq.fit(time.values, y.data, harmonics=1).residuals(time.values, y.data)
     assert found.units == units.m
     assert_allclose(found.magnitude, expected.magnitude, atol=1e-12)
+    plain = y.copy(data=y.data.magnitude)
+    assert_allclose(
+        residuals(result.chunk(), "time", plain.chunk(time=9)), found.magnitude, atol=1e-12
+    )
     with pytest.raises(ValueError, match="360_day"):
         predict(result, LATER)
     with pytest.raises(ValueError, match="'km'"):
         residuals(result, "time", y.copy(data=y.data.to("km")))
+
+
+def test_times_with_a_zone():
+    zoned = CUBE.assign_coords(time=CUBE.indexes["time"].tz_localize("Asia/Tokyo"))
+    result = fit("time", zoned, "time", harmonics=1)
+    expected = gpulsq.fit(zoned.indexes["time"], CUBE.values, harmonics=1, missing="drop")
+    assert_allclose(result.params, expected.params)
+    assert_allclose(
+        residuals(result, "time", zoned), CUBE - expected.predict(zoned.indexes["time"])
+    )
+
+
+def test_a_curved_grid_is_matched_by_its_coordinates():
+    cube = CUBE.drop_vars(["lat", "lon"]).assign_coords(height=(("lat", "lon"), wiggle(1, 2, 3)))
+    result, pixel = fit("time", cube, "time"), {"lat": 0, "lon": 0}
+    assert residuals(result.isel(pixel), "time", cube.isel(pixel)).dims == ("time",)
+    assert residuals(result, "time", cube.T).coords.equals(cube.T.coords)
+    for model, y in ((result, cube[:, ::-1]), (result.isel(pixel), cube[:, 1, 1])):
+        with pytest.raises(ValueError, match="'height' differs"):
+            residuals(model, "time", y)
+
+
+def test_a_cube_on_a_gpu_keeps_its_model_there(cupy):
+    y = CUBE.fillna(0).values
+    on_card = gpulsq.fit(cupy.asarray(wiggle(1, ROWS)), cupy.asarray(y), degree=2)
+    found = model_values(on_card, stored_names(on_card.description, True), seed=1)
+    assert all(isinstance(values, cupy.ndarray) for values in found.values())
+    stored = {name[6:]: own.get().reshape(1, 6, *own.shape[2:]) for name, own in found.items()}
+    again = fit_of(on_card.description._replace(origin=Origin()), stored, seed=1)
+    assert_allclose(
+        again.predict([0.5]).ravel(), on_card.predict(cupy.asarray([0.5])).get().ravel()
+    )
 
 
 def test_mistakes_are_named(result):
@@ -179,11 +217,19 @@ def test_mistakes_are_named(result):
         (result.drop_vars("model_centre"), "model_centre"),
         (result.drop_attrs(), "lost or damaged"),
         (result.isel(param=[0, 1]), "all its parameters"),
+        (result.where(result.pvalues < 0.5), "mask whole problems"),
+        (result.mean("lon", keep_attrs=True), "averaged"),
+        (result.assign(model_y_centre=result.model_y_centre.round(3)), "rounded"),
         (result.astype("f4"), "rounded to float32"),
         (with_header(version=2), "format version 2"),
     ]:
         with pytest.raises(ValueError, match=message):
             predict(model, LATER)
+    tiles = [fit("time", CUBE[..., [at]], "time", time_unit=unit) for at, unit in enumerate("sD")]
+    with pytest.raises(ValueError, match="other options"):
+        predict(xr.concat(tiles, "lon"), LATER)
+    with pytest.raises(ValueError, match=r"y lacks the dimensions \['lat'\]"):
+        residuals(result, "time", CUBE.rename(lat="latitude"))
     with pytest.raises(ValueError, match="intervals=True"):
         interval(fit("time", CUBE, "time"), LATER)
     with pytest.raises(ValueError, match="ridge fit has no"):

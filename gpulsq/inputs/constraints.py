@@ -47,7 +47,7 @@ def constraints_for(
         if low > high or low == math.inf or high == -math.inf:
             raise ValueError(f"No value of {name!r} lies within its bounds, {low:g} to {high:g}.")
     if total is not None:
-        least, most = math.fsum(lower), math.fsum(upper)
+        least, most = (math.fsum(np.clip(side, -1e300, 1e300)) for side in (lower, upper))
         slack = 2.0**-52 * sum(abs(end) for end in (*lower, *upper) if math.isfinite(end))
         slack = min(slack, 2.0**-50 * len(terms) * abs(total))  # for ten bounds of 0.1, say
         if not least - slack <= total <= most + slack:
@@ -82,8 +82,14 @@ def _by_term(side: Limits, terms: Sequence[str]) -> tuple[float, ...]:
         )
     if sorted(side.labels) == sorted(terms):
         return tuple(side.values[side.labels.index(name)] for name in terms)
-    if set(side.labels) & set(terms):
+    is_by_name = all(_are_names(own) for own in (side.labels, terms))
+    if is_by_name or set(side.labels) & set(terms):
         raise ValueError(
             f"bounds is labelled {list(side.labels)}, but the terms are {list(terms)}."
         )
     return side.values
+
+
+def _are_names(labels: Sequence[str]) -> bool:
+    """And not only positions, such as 0, 1 or x0, x1."""
+    return not all(label.removeprefix("x").isdigit() for label in labels)

@@ -26,6 +26,7 @@ class Engine(NamedTuple):
     interprets: bool = False  # whether a few small problems may be solved in plain Python
     report_progress: Callable[[int], object] | None = None  # told how much of y has been read
     for_codes: "Engine | None" = None  # the host's kernels, for a model with many levels
+    may_compile: bool = False  # whether the CPU kernels may take a step that these do not
 
     @property
     def name(self) -> str:
@@ -84,7 +85,7 @@ def choose_engine(
     )
     if isinstance(found, str) and options.engine == "kernel":
         raise BackendError(f"engine='kernel' cannot run: {found}. Pass engine='auto' or 'array'.")
-    engine = array if isinstance(found, str) else found
+    engine = (array if isinstance(found, str) else found)._replace(may_compile=True)
     if not has_many_levels(terms):
         return engine
     for_codes = _with_kernels(Engine("numpy", NUMPY), coded_model(terms).terms)

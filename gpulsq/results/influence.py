@@ -8,7 +8,7 @@ from ..numerics.arithmetic import select
 from ..numerics.double_double import Number
 from ..numerics.scalar import with_primitives
 from ..solution.accept import LEVERAGE_MARGIN
-from ..solution.losses import loss_weight
+from ..solution.losses import MOST_SCALES, loss_weight
 from ..terms.protocol import Terms
 from . import inference
 from .prediction import terms_at
@@ -56,5 +56,5 @@ def loss_factors(loss: Any, sizes: Array) -> Array:
     """For absolute residuals in scales, which may be NaN."""
     xp = backend_of(sizes).xp
     return xp.where(
-        xp.isnan(sizes), xp.nan, _loss_weight(loss.kind, loss.c, xp.clip(sizes, max=1e140))
+        xp.isnan(sizes), xp.nan, _loss_weight(loss.kind, loss.c, xp.clip(sizes, max=MOST_SCALES))
     )

@@ -16,6 +16,9 @@ UPPER_QUARTILE = 0.6744897501960817  # of the normal distribution
 SETTLED = 1e-7  # of the scale: how far the fitted values may still move
 RESIDUAL_ROUNDING = 2.0**-47  # of the values that a residual is the difference of
 FLOOR_ROUNDINGS, SMALLEST_SCALE = 4, 1e-300
+MOST_SCALES = 1e140  # a residual beyond so many is rejected under any loss; its square is finite
+STEADY_SCALE = 0.99  # of the last round's: a scale that falls faster is heading for an exact fit
+SWAMPING, SWAMPED_SHARE = 16, 0.25
 SAME_SCALE = 1e-9  # a clip whose scale comes back so nearly is going round in a cycle
 FAR = 1e300  # stands for the residual of a row that does not count
 
@@ -51,9 +54,10 @@ class Reweighted(NamedTuple):
 def loss_weight(kind: int, c: Any, size: Any) -> Any:
     """For a residual of this `size` in scales."""
     if kind == HUBER:
-        return c / where(size > c, size, c)
+        return where(size < MOST_SCALES, c / where(size > c, size, c), 0.0)
     if kind == BISQUARE:
-        rest = 1.0 - where(size < c, size * size * (1.0 / (c * c)), 1.0)
+        share = where(size < c, size * (1.0 / c), 1.0)
+        rest = 1.0 - share * share
         return rest * rest
     return where(size <= c, size * 0.0 + 1.0, 0.0)
 
@@ -61,15 +65,21 @@ def loss_weight(kind: int, c: Any, size: Any) -> Any:
 def loss_curvature(kind: int, c: Any, size: Any) -> Any:
     """The second derivative of the loss."""
     if kind == BISQUARE:
-        rest = 1.0 - where(size < c, size * size * (1.0 / (c * c)), 1.0)
+        share = where(size < c, size * (1.0 / c), 1.0)
+        rest = 1.0 - share * share
         return rest * (rest * 5.0 - 4.0)
     return where(size <= c, size * 0.0 + 1.0, 0.0)
 
 
 def in_scales(residual: Any, reciprocal_scale: Any) -> Any:
-    """Capped, so that neither it nor its square overflows."""
     size = residual * reciprocal_scale
-    return where(size < 1e140, size, 1e140)
+    return where(size < MOST_SCALES, size, MOST_SCALES)
+
+
+def is_swamped(y: Any, shift: Any) -> Any:
+    """Whether subtracting `shift` rounds digits of `y` away. If that holds for a SWAMPED_SHARE of
+    the rows, the shift comes from an outlier, and a kernel that keeps it must use 0 instead."""
+    return abs(y) * SWAMPING < abs(shift)
 
 
 def movement(new: Any, old: Any, magnitude: Any) -> Any:
@@ -77,23 +87,40 @@ def movement(new: Any, old: Any, magnitude: Any) -> Any:
     return abs(new - old) - magnitude * RESIDUAL_ROUNDING
 
 
+def typical_parts(y: Any, fitted: Any, root: Any) -> tuple[Any, Any]:
+    """What a row adds to two sums, whose ratio is the typical size of weighted y. It takes the
+    smaller of y and its fitted value, so that no outlier raises it; nor does a heavy row."""
+    lightness = where(root > 0.0, 1.0 / root, 0.0)
+    return where(abs(y) < abs(fitted), abs(y), abs(fitted)) * lightness, lightness
+
+
 def smallest_scale(rounding: Any, typical: Any, least: Any) -> Any:
-    """The rounding of y, from the mean of the smaller of y and its fitted value, which outliers in
-    neither can raise; or else from the `least` value of y that is not 0."""
-    magnitude = where((typical < least) & (least < FAR), least, typical)
-    return magnitude * (rounding * FLOOR_ROUNDINGS) + SMALLEST_SCALE
+    """The rounding of y. Where most of y is 0, it comes from the `least` value that is not, but
+    from no more than 1, since that value may be an outlier."""
+    of_zeros = where(least < FAR, where(least < 1.0, least, 1.0), 0.0) * 2.0**-53
+    return (typical * rounding + of_zeros) * FLOOR_ROUNDINGS + SMALLEST_SCALE
 
 
 def judge_round(
-    kind: int, median: Any, floor: Any, moved: Any, frozen: Any, earlier_scale: Any
+    kind: int, median: Any, floor: Any, moved: Any, last: Any, marked: Any, frozen: Any
 ) -> tuple[Any, Any, Any]:
-    """The scale; 1 if the problem has settled, else 0; and the scale to keep from now on, or 0."""
+    """The scale; 1 if the problem has settled, else 0; and the new `frozen`.
+
+    It is given three earlier scales: that of the `last` round, that of the last round which
+    `is_marked`, and the one that is `frozen` for all later rounds, or 0.
+    """
     scale = median * (1.0 / UPPER_QUARTILE)
     scale = where(frozen > 0.0, frozen, where(scale > floor, scale, floor))
-    is_settled = where(moved <= scale * SETTLED + floor, scale * 0.0 + 1.0, 0.0)
+    is_steady = (scale >= last * STEADY_SCALE) | (scale <= floor)
+    is_settled = where((moved <= scale * SETTLED + floor) & is_steady, scale * 0.0 + 1.0, 0.0)
     if kind == CLIP:  # at a fixed scale, each round lowers the loss, and so they must end
-        frozen = where(abs(scale - earlier_scale) <= scale * SAME_SCALE, scale, frozen)
+        frozen = where(abs(scale - marked) <= scale * SAME_SCALE, scale, frozen)
     return scale, is_settled, frozen
+
+
+def is_marked(iteration: Any) -> Any:
+    """Rounds 0, 1, 2, 4, 8, ...: Brent's way to find a cycle of any length."""
+    return (iteration & (iteration - 1)) == 0
 
 
 def noise_of(

@@ -13,6 +13,7 @@ from ..kernels.scalar.active_set import (
     Findings,
     Quadratic,
     error_at,
+    is_singular,
     smallest_pull,
 )
 from ..numerics.arithmetic import pairwise_sum, select, square_root
@@ -48,6 +49,8 @@ def minimise(
         is_minimum = (changed == sides).all(axis=1) & (
             (sides == FREE).any(axis=1) | (not box.has_total)
         )
+        if feasible is None:
+            changed = np.where(is_singular(findings.dependent, box.size)[:, None], sides, changed)
         found = points, sides, findings._replace(is_minimum=is_minimum.astype(float))
         best = copied(found) if best is None else assign(best, waiting, found)
         if is_minimum.all():
@@ -87,7 +90,7 @@ def _free_minimum(
     each = np.arange(len(sides))[:, None]
     as_number = as_double_double if is_extended else np.asarray
     points = as_number(
-        np.where(sides == FREE, box.start, np.where(sides == LOWER, box.lower, box.upper))
+        np.where(sides == FREE, box.origin, np.where(sides == LOWER, box.lower, box.upper))
     )
     count = max(int((sides == FREE).sum(axis=1).max()), 1)
     order = np.argsort(sides != FREE, axis=1, kind="stable")[:, :count]

@@ -98,7 +98,8 @@ def quadratic_of(task: Task, summary: Summary, units: Units) -> tuple[Quadratic,
 def box_of(constraints: Constraints, error: float) -> Box:
     """It starts as near to 0 as it may, and then moves one variable after another to meet a sum."""
     lower, upper = (np.clip(side, -NO_BOUND, NO_BOUND) for side in constraints[:2])
-    start = np.zeros(len(lower)).clip(lower, upper)
+    origin = np.zeros(len(lower)).clip(lower, upper)
+    start = origin.copy()
     moved = 0
     total = constraints.total
     if total is not None:
@@ -108,16 +109,17 @@ def box_of(constraints: Constraints, error: float) -> Box:
     sides = np.where(start == lower, LOWER, np.where(start == upper, UPPER, FREE))
     if total is not None:
         sides[moved] = FREE
-    most_steps = BOLD_STEPS + 30 + 10 * len(start)
     return Box(
-        len(start),
-        lower,
-        upper,
-        start,
-        sides,
-        total is not None,
-        total or 0.0,
-        error,
-        BOLD_STEPS,
-        most_steps,
+        size=len(start),
+        lower=lower,
+        upper=upper,
+        origin=origin,
+        start=start,
+        start_side=sides,
+        has_total=total is not None,
+        total=total or 0.0,
+        error=error,
+        bold_steps=BOLD_STEPS,
+        most_steps=BOLD_STEPS + 30 + 10 * len(start),
+        most_free=len(start),
     )

@@ -26,7 +26,7 @@ SAMPLE_ROWS = 64
 
 
 class Block(NamedTuple):
-    """Some rows, each (designs, rows) and times the root of the row's own weight."""
+    """Some rows, each (designs, rows) and times the root of the row's own weight and a `unit`."""
 
     residuals: Array
     y: Array
@@ -68,14 +68,17 @@ def row_cuts(batch: Batch, engine: Engine, terms: Terms) -> list[slice]:
     return list(slices(batch.longest, max(engine.backend.block_values // per_row, 1024)))
 
 
-def block_of(batch: Batch, cut: slice, engine: Engine, terms: Terms, solution: Solution) -> Block:
+def block_of(
+    batch: Batch, cut: slice, engine: Engine, terms: Terms, unit: Array, solution: Solution
+) -> Block:
     backend, data = engine.backend, engine.load(batch.data.cut(rows=cut))
     xp, residuals = backend.xp, residuals_of(data, engine, terms, solution)
     y = rounded(numbers_of(data.y, backend))[..., 0]
     if not data.is_weighted:
-        return Block(residuals, y, xp.ones((1, 1), dtype=y.dtype))
+        return Block(residuals * unit, y * unit, unit)
     # A gap in X has made the residual NaN, so X need not be read again.
     root = rows_of(data._replace(x=(residuals[..., None],), y=y[..., None]), backend).root()[..., 0]  # type: ignore[index]
+    root = root * unit
     residuals, y = (xp.where(root > 0, values * root, 0.0) for values in (residuals, y))
     return Block(residuals, y, root)
 

@@ -171,9 +171,10 @@ class RowSource(Layout, ABC):
         self, function: Callable[[Summary], Any], engine: Engine, terms: Terms
     ) -> Any:
         """Shifted by the mean of a few rows, and not scaled. The error estimate checks that."""
-        backend, rows = engine.backend, self.sample(engine.backend, SHIFT_SAMPLE_ROWS)
+        backend, needs_shift = engine.backend, terms.intercept or terms.is_shifted
+        rows = self.sample(backend, SHIFT_SAMPLE_ROWS if needs_shift else 1)
         scaling = centre_of(terms, rows)
-        if rows.usable is not None and self.longest > SHIFT_SAMPLE_ROWS:
+        if needs_shift and rows.usable is not None and self.longest > SHIFT_SAMPLE_ROWS:
             missed = np.flatnonzero(~to_host(backend.xp.any(rows.usable[..., 0], axis=-1)))
             if len(missed):
                 from_all_rows = self.select(missed).scaling(backend, terms)

@@ -19,6 +19,13 @@ def require_data_array(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be a DataArray, not {type(value).__name__}.{hint}")
 
 
+def without_zone(X: xr.DataArray) -> xr.DataArray:
+    """In UTC, since xarray cannot reshape times that have a zone."""
+    if getattr(X.dtype, "tz", None) is None:
+        return X
+    return xr.DataArray(X.variable.to_index().tz_convert(None).to_numpy(), X.coords, X.dims, X.name)
+
+
 def kind_of(value: Any, argument: str) -> Kind:
     """It computes nothing of a lazy array, unless that holds objects, such as cftime dates."""
     if not isinstance(value, xr.DataArray):

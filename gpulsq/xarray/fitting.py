@@ -17,12 +17,21 @@ from ..inputs.kinds import NULL, Kinds, sigma_kinds
 from ..inputs.options import Options
 from ..libraries.origin import Origin
 from ..results.fit import Fit
-from ..results.saved.arrays import FIELDS
 from ..results.state import Description
 from ..solution.records import Status
 from ..terms.kinds import terms_for
-from .arguments import Dims, feature_names, kind_of, require_data_array
-from .model import HOLDER, PARAM, PREFIX, header_attribute, last_axes, model_values, stored_names
+from .arguments import Dims, feature_names, kind_of, require_data_array, without_zone
+from .model import (
+    HOLDER,
+    PARAM,
+    PREFIX,
+    VARIABLES,
+    header_attribute,
+    last_axes,
+    model_values,
+    seed_of,
+    stored_names,
+)
 
 PER_PARAMETER = ("params", "stderr", "pvalues")
 PER_PROBLEM = ("r2", "nobs", "status")
@@ -45,8 +54,8 @@ def fit(
 
     Returns:
         `params`, `stderr` and `pvalues` along a new last dimension `"param"`, and `r2`, `nobs`
-        and `status`. A ridge fit has no `stderr` or `pvalues`. The variables `model_*` that follow
-        are what `predict`, `residuals` and `interval` read.
+        and `status`. A ridge or bounded fit has no `stderr` or `pvalues`. The variables `model_*`
+        that follow are what `predict`, `residuals` and `interval` read.
     """
     given = {name: options.pop(name, None) for name in ("weights", "sigma")}
     options = {"missing": "drop"} | options
@@ -77,9 +86,9 @@ def fit(
     stored, names = stored_names(description, intervals), description.parameter_names
     last = {name: {PARAM: len(names)} if name in PER_PARAMETER else {} for name in wanted}
     last |= {PREFIX + name: last_axes(description.terms, name) for name in stored}
-    statistics = partial(_statistics, wanted, stored)
+    statistics = partial(_statistics, wanted, stored, seed_of(description))
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
-        dtypes = INTEGERS | {PREFIX + name: FIELDS[name].dtype for name in stored}
+        dtypes = INTEGERS | {PREFIX + name: VARIABLES[name].dtype for name in stored}
         dtypes["params"] = "f4" if description.single_precision else "f8"
         found = _lazy_statistics(arrays, checked, statistics, last, dtypes)
     else:
@@ -118,7 +127,7 @@ def _features(X: Any, y: Any, dim: Hashable) -> xr.DataArray:
         )
     if PARAM in y.coords or PARAM in y.dims:
         raise ValueError(f"The result needs the name {PARAM!r}, which y uses. Rename it in y.")
-    return X
+    return without_zone(X)
 
 
 def _spread(name: str, value: Any, y: xr.DataArray, dim: Hashable) -> xr.DataArray | None:
@@ -199,9 +208,13 @@ def _description(
     )
 
 
-def _statistics(wanted: tuple[str, ...], stored: tuple[str, ...], result: Fit) -> dict[str, Any]:
+def _statistics(
+    wanted: tuple[str, ...], stored: tuple[str, ...], seed: int, result: Fit
+) -> dict[str, Any]:
     # Copies, since the arrays of a Fit are read-only and those of a Dataset are not.
-    return {name: getattr(result, name).copy() for name in wanted} | model_values(result, stored)
+    return {name: getattr(result, name).copy() for name in wanted} | model_values(
+        result, stored, seed
+    )
 
 
 def _lazy_statistics(

@@ -15,7 +15,7 @@ from ..results.fit import Fit
 from ..results.inference import require_level
 from ..results.labelled import step_of, without_unit
 from ..results.state import Description
-from .arguments import feature_names, kind_of, require_data_array
+from .arguments import feature_names, kind_of, require_data_array, without_zone
 from .model import PAIR, PARAM, PREFIX, Model, fit_of, model_of
 from .regions import in_common_region
 
@@ -49,7 +49,7 @@ def residuals(result: xr.Dataset, X: Any, y: xr.DataArray) -> xr.DataArray:
     model = model_of(result, intervals=False)
     joined_kinds(model.description.kinds.targets, [kind_of(y, "y")], "y", "the fit")
     (found,) = _evaluate(_residuals, 1, model, y[X] if isinstance(X, str) else X, y=y)
-    found = found.transpose(*y.dims, ..., missing_dims="ignore").rename(y.name)
+    found = found.transpose(*y.dims, missing_dims="ignore").rename(y.name)
     return found.copy(data=found.data * step_of(y.data)) if unit_of(y.data) else found
 
 
@@ -93,9 +93,10 @@ def _residuals(fit: Fit, X: Any, y: Any) -> tuple[Any, ...]:
 def _evaluate(
     function: OfBlock, outputs: int, model: Model, X: Any, **others: xr.DataArray
 ) -> tuple[xr.DataArray, ...]:
-    variables, given = in_common_region(model, others | {"X": _features(model, X)})
+    variables, given = in_common_region(model, others | {"X": _along_features(model, X)})
     problems = [dim for dim in variables.dims if dim not in (PARAM, PAIR)]
     dims, X = _in_fitted_order(model, problems, given), given["X"]
+    _refuse_outer_products(model, problems, dims, given)
     axes = Axes(
         sets=[at for at, dim in enumerate(dims) if dim in problems and dim in X.dims],
         rows=[at for at, dim in enumerate(dims) if dim not in problems],
@@ -108,7 +109,9 @@ def _evaluate(
         without_unit(array.set_dims([*dims, *own]).data)
         for array, own in zip(arrays.values(), last, strict=True)
     ]
-    of_block = partial(_of_block, function, outputs, model.description, list(arrays), axes)
+    of_block = partial(
+        _of_block, function, outputs, model.description, model.layout.seed, list(arrays), axes
+    )
     if any(array.chunks is not None for array in arrays.values()):
         import dask.array as da
 
@@ -117,7 +120,7 @@ def _evaluate(
         joined = da.apply_gufunc(
             lambda *blocks: np.stack(of_block(*blocks), axis=-1),
             signature,
-            *data,
+            *(own if isinstance(own, da.Array) else da.from_array(own, -1) for own in data),
             output_sizes={"output": outputs},
             allow_rechunk=True,
             meta=meta,
@@ -126,16 +129,34 @@ def _evaluate(
     else:
         found = of_block(*data)
     coords = variables.coords.to_dataset().drop_dims([PARAM, PAIR], errors="ignore")
-    for array in given.values():
+    for name, array in given.items():
         own = array.coords.to_dataset().drop_dims([FEATURE], errors="ignore")
-        coords = coords.assign_coords(own.drop_vars(list(coords.coords), errors="ignore").coords)
+        known = [coord for coord in coords.coords if name != "y" or coords[coord].dims]
+        coords = coords.assign_coords(own.drop_vars(known, errors="ignore").coords)
     return tuple(xr.DataArray(values, coords.coords, dims) for values in found)
+
+
+def _refuse_outer_products(
+    model: Model, problems: list[Hashable], dims: list[Hashable], given: dict[str, xr.DataArray]
+) -> None:
+    """A dimension that has been renamed would otherwise be broadcast against itself."""
+    name = "y" if "y" in given else "X"
+    needed = dims
+    if name == "X":  # one set of rows may serve problems that each had their own
+        has_plain_rows = len(dims) <= len(problems) + 1
+        needed = [] if has_plain_rows else [dim for dim in problems if dim in model.layout.x_dims]
+    if lacking := [dim for dim in needed if dim not in given[name].dims]:
+        raise ValueError(
+            f"{name} lacks the dimensions {lacking}. Rename its own to match, or select from the "
+            "result."
+        )
 
 
 def _of_block(
     function: OfBlock,
     outputs: int,
     description: Description,
+    seed: int,
     names: list[Any],
     axes: Axes,
     *blocks: Any,
@@ -162,7 +183,7 @@ def _of_block(
             stored[name.removeprefix(PREFIX)] = flattened(block, axes.sets, axes.targets)
         else:
             given[name] = flattened(block, *axes[:2]) if name == "X" else flattened(block, *axes)
-    found = function(fit_of(description, stored), **given)
+    found = function(fit_of(description, stored, seed), **given)
     return [own.reshape([shape[at] for at in order]).transpose(np.argsort(order)) for own in found]
 
 
@@ -170,10 +191,11 @@ def _dtype(description: Description) -> str:
     return "f4" if description.single_precision else "f8"
 
 
-def _features(model: Model, X: Any) -> xr.DataArray:
+def _along_features(model: Model, X: Any) -> xr.DataArray:
     """`X` with the fitted features, in their order, along FEATURE."""
     require_data_array("X", X)
-    description, dim = model.description, model.feature_dim
+    X = without_zone(X)
+    description, dim = model.description, model.layout.feature_dim
     names = list(description.columns)
     joined_kinds(description.kinds.features[:1], [kind_of(X, "X")], "X", "the fit")
     if dim is None:
@@ -181,7 +203,7 @@ def _features(model: Model, X: Any) -> xr.DataArray:
     if dim not in X.dims:
         raise ValueError(f"X needs the dimension {dim!r}, with the features {names}.")
     found = feature_names(X, (dim,))
-    if dim in X.coords and model.has_feature_labels:
+    if dim in X.coords and model.layout.feature_labels:
         if lacking := [name for name in names if name not in found]:
             raise ValueError(f"X lacks the features {lacking} along {dim!r}; it has {found}.")
         X = X if found == names else X.isel({dim: list(map(found.index, names))})
@@ -198,6 +220,6 @@ def _in_fitted_order(
     """All the dimensions. Those of the new rows stand where the fitted rows stood."""
     found = dict.fromkeys(dim for array in given.values() for dim in array.dims)
     rows = [dim for dim in found if dim not in (*problems, FEATURE)]
-    before = model.dims[: model.dims.index(model.row_dim)]
+    before = model.layout.dims[: model.layout.dims.index(model.layout.dim)]
     first = [dim for dim in problems if dim in before]
     return [*first, *rows, *(dim for dim in problems if dim not in first)]

@@ -16,6 +16,7 @@ from .plan import TURN_PRODUCTS, scratch_for
 from .tiles import gather
 
 FINDINGS = len(Findings._fields)
+MANY_FREE = 12
 
 
 def minimise(
@@ -43,7 +44,10 @@ def minimise(
     by_target = joined(
         problems.cross, problems.squares[..., None], problems.y_norm[..., None], sides
     )
-    out = np.empty((designs, width, 2 * size + FINDINGS, parts))
+    # By variable, since NumPy is slow along a short last axis.
+    out = np.empty((2 * size + FINDINGS, parts, designs, width))
+    # Lanes factor every variable that is free in any of them. In a wide problem few coincide.
+    together = 1 if MANY_FREE < box.most_free < size // 2 else LANES
     values = by_design.shape[1] + size + 2 + work_size(size) + FINDINGS
     shape = (values, 2, LANES) if parts == 2 else (values, LANES)
 
@@ -52,21 +56,16 @@ def minimise(
         order = np.empty(size, np.int64)
         addresses = by_design.ctypes.data, by_target.ctypes.data, out.ctypes.data
         places = np.empty(2 * LANES, np.int64)
+        counts = designs * width, width, together
         bounds_kernel(
-            box, *addresses, width, room.reshape(shape), order, places.ctypes.data, begin, end
+            box, *addresses, *counts, room.reshape(shape), order, places.ctypes.data, begin, end
         )
 
-    in_parallel(
-        work, designs * width, max(1, TURN_PRODUCTS // (parts**3 * (size + 8) ** 3)) * LANES
-    )
-    points = (
-        DoubleDouble(out[..., :size, 0], out[..., :size, 1]) if parts == 2 else out[..., :size, 0]
-    )
-    return (
-        points,
-        out[..., size : 2 * size, 0],
-        Findings(*np.moveaxis(out[..., 2 * size :, 0], -1, 0)),
-    )
+    turn = max(1, TURN_PRODUCTS // (parts**3 * (size + 8) ** 3))
+    in_parallel(work, designs * width, turn * together)
+    high, *low = np.moveaxis(out, 0, -1)
+    points = DoubleDouble(high[..., :size], low[0][..., :size]) if low else high[..., :size]
+    return points, high[..., size : 2 * size], Findings(*out[2 * size :, 0])
 
 
 @kernel
@@ -75,7 +74,9 @@ def bounds_kernel(
     by_design: int,
     by_target: int,
     out: int,
+    count: int,
     width: int,
+    together: int,
     scratch: Any,
     order: Any,
     integers: int,
@@ -87,9 +88,9 @@ def bounds_kernel(
     norms = advance(gram, size * size)
     cross = advance(norms, size + 1)
     work, held = advance(cross, size + 2), -1
-    for item in range(begin, end, LANES):
+    for item in range(begin, end, together):
         for lane in range(LANES):
-            places[lane] = min(item + lane, end - 1)
+            places[lane] = min(item + lane % together, end - 1)
             places[LANES + lane] = places[lane] // width
         if not held == places[LANES] == places[2 * LANES - 1]:
             gather(by_design, advance(places, LANES), (size * size + size + 1) * parts, gram)
@@ -101,8 +102,6 @@ def bounds_kernel(
         found = active_set.minimise(box, problem, work, order)
         for at in range(FINDINGS):
             work[2 * size + at] = found[at]
-        count = (2 * size + FINDINGS) * parts
-        for lane in range(LANES):
-            own = advance(floats_at(out), places[lane] * count)
-            for at in range(count):
-                own[at] = floats_at(work)[at * LANES + lane]
+        for at in range((2 * size + FINDINGS) * parts):
+            for lane in range(min(together, end - item)):
+                floats_at(out)[at * count + item + lane] = floats_at(work)[at * LANES + lane]

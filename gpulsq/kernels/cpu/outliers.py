@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 
 from ...inputs.layout import Layout, length_classes
-from ...numerics.scalar import where
+from ...numerics.scalar import all_of, where
 from ...solution.losses import (
     FAR,
+    SWAMPED_SHARE,
     Outliers,
     Reweighted,
     in_scales,
+    is_marked,
+    is_swamped,
     judge_round,
     loss_curvature,
     loss_weight,
     movement,
     noise_of,
     smallest_scale,
+    typical_parts,
 )
 from ...solution.records import Status
 from ...solution.task import Task
@@ -74,9 +78,14 @@ def outliers_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int
             lanes[OUTPUT + lane] = lanes[DESIGN + lane]
         sample_shift(job, lanes, memory)
         rows = longest(lanes)
-        least = hold_rows(job, lanes, memory, rows)
+        least, swamped = hold_rows(job, lanes, memory, rows)
+        is_sound = swamped <= history[COUNT] * SWAMPED_SHARE
+        if not all_of(is_sound):
+            y_shift = advance(memory, job.scratch.shift + job.spec.features)
+            y_shift[0] = where(is_sound, y_shift[0], 0.0)
+            least = hold_rows(job, lanes, memory, rows)[0]
         count = kept = history[COUNT]
-        frozen = earlier_scale = median = count * 0.0
+        scale = marked = frozen = median = count * 0.0
         for iteration in range(loss.max_iter + 1):
             call(job.routines.sum_rows, job, lanes, memory, 0, rows)
             row_counts[USABLE], row_counts[PRESENT] = kept, history[PRESENT_COUNT]
@@ -87,12 +96,12 @@ def outliers_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int
             moved, typical, mean = find_residuals(job, lanes, memory, rows, iteration)
             guess = where(median > 0.0, median, mean / count)
             median = median_of(advance(history, HEADER + SIZES * rows), rows, count, guess)
-            floor = smallest_scale(loss.rounding, typical / count, least)
+            floor = smallest_scale(loss.rounding, typical, least)
             scale, is_settled, frozen = judge_round(
-                loss.kind, median, floor, moved, frozen, earlier_scale
+                loss.kind, median, floor, moved, scale, marked, frozen
             )
-            if iteration & (iteration - 1) == 0:  # Brent's way to find a cycle of any length
-                earlier_scale = scale
+            if is_marked(iteration):
+                marked = scale
             if report(job, lanes, memory, rows, iteration, scale, floor, is_settled):
                 break
             kept = find_roots(job, history, rows, scale)
@@ -100,11 +109,12 @@ def outliers_kernel(jobs: Any, scratch: Any, integers: int, begin: int, end: int
 
 @compiled
 def hold_rows(job: Any, lanes: Any, memory: Any, rows: int) -> Any:
-    """Copy them to the history, and return the least weighted target that is not 0."""
+    """Copy them to the history. Returns the least weighted target that is not 0, and the number
+    that their shift swamps."""
     history, size = advance(memory, job.scratch.history), job.spec.size
     y_shift = memory[job.scratch.shift + job.spec.features]
     extra = (size + 1) * TILE_STRIDE
-    count = present = rounded(y_shift * 0.0)
+    count = present = swamped = rounded(y_shift * 0.0)
     least = count + FAR
     for first in range(0, rows, TILE_ROWS):
         fill_tile(job, lanes, memory, first, min(TILE_ROWS, rows - first))
@@ -115,10 +125,12 @@ def hold_rows(job: Any, lanes: Any, memory: Any, rows: int) -> Any:
             history[HEADER + ROOTS * rows + first + row] = 1.0
             count += where(memory[row] > 0.0, count * 0.0 + 1.0, 0.0)
             present += memory[extra + IS_PRESENT * TILE_STRIDE + row]
-            y = abs(memory[size * TILE_STRIDE + row] + y_shift * memory[row])
-            least = min(least, where(y > abs(y_shift * memory[row]) * 1e-15, y, FAR))
+            level = y_shift * memory[row]
+            y = abs(memory[size * TILE_STRIDE + row] + level)
+            least = min(least, where(y > 0.0, y, FAR))
+            swamped += where(is_swamped(y, level), count * 0.0 + 1.0, 0.0)
     history[COUNT], history[PRESENT_COUNT] = count, present
-    return least
+    return least, swamped
 
 
 def reweigh_tile(job: Any, lanes: Any, memory: Any, first: int, count: int) -> int:
@@ -155,13 +167,13 @@ def drop_unsolved(job: Any, lanes: Any) -> bool:
 
 @compiled
 def find_residuals(job: Any, lanes: Any, memory: Any, rows: int, iteration: int) -> Any:
-    """Returns how far the fit has moved, and the sums of typical values and of residuals."""
+    """Returns how far the fit has moved, the typical size of y, and the sum of the residuals."""
     history = advance(memory, job.scratch.history + HEADER)
     size = job.spec.size
     internal = advance(memory, job.scratch.work + INTERNAL * size)
     y_shift = memory[job.scratch.shift + job.spec.features]
     columns = advance(history, COLUMNS * rows)
-    typical = total = rounded(y_shift * 0.0)
+    typical = lightness = total = rounded(y_shift * 0.0)
     moved = typical + (0.0 if iteration else FAR)
     for row in range(rows):
         root, y = columns[row], columns[size * rows + row]
@@ -177,9 +189,10 @@ def find_residuals(job: Any, lanes: Any, memory: Any, rows: int, iteration: int)
         history[SIZES * rows + row] = where(
             root > 0.0, min(abs(residual), FAR * 0.5 + root * 0.0), FAR
         )
-        typical += min(abs(y + level), abs(fitted + level))
+        own_size, own_lightness = typical_parts(y + level, fitted + level, root)
+        typical, lightness = typical + own_size, lightness + own_lightness
         total += abs(residual)
-    return moved, typical, total
+    return moved, typical / lightness, total
 
 
 @compiled

@@ -193,7 +193,7 @@ class CudaKernels:
         )
         tables = {
             name: CUPY.from_host(getattr(box, name))
-            for name in ("lower", "upper", "start", "start_side")
+            for name in ("lower", "upper", "origin", "start", "start_side")
         }
         found = cupy.empty((len(Findings._fields), designs, width))
         find_minima(

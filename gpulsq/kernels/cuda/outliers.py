@@ -53,7 +53,9 @@ def reweigh_in_registers(
     program.leave_if(index >= layout.units)
     unit, residuals = Unit(program, layout, index), OwnArray([scratch], index, layout.units)
     shifts = sampled_shifts(unit, sampling, list(range(spec.features)), 0, 1)
-    reciprocal, frozen, earlier_scale, median = (program.variable(0.0) for _ in range(4))
+    least, swamped_share = _survey_targets(unit, spec, shifts)
+    shifts = shifts._replace(y=where(swamped_share > losses.SWAMPED_SHARE, 0.0, shifts.y))
+    reciprocal, median, last, marked, frozen = (program.variable(0.0) for _ in range(5))
     earlier = [program.variable(0.0) for _ in range(spec.size)]
     for offset in program.loop(0, unit.length):
         residuals[offset] = 0.0
@@ -72,20 +74,21 @@ def reweigh_in_registers(
         program.leave_if(answer.status >= float(Status.TOO_FEW_ROWS))
         internal = work[INTERNAL * spec.size :][: spec.size]
         steps = [new - old for new, old in zip(internal, earlier, strict=True)]
-        count, moved, typical, least, total = _find_residuals(
+        count, moved, typical, total = _find_residuals(
             unit, spec, shifts, internal, steps, residuals
         )
         for old, new in zip(earlier, internal, strict=True):
             old.set(real(new))
         guess = where(median > 0.0, median, total / count)
         median.set(program.in_loops(median_of)(residuals, unit.length, count, guess))
-        floor = traced(losses.smallest_scale)(loss.rounding, typical / count, least)
+        floor = traced(losses.smallest_scale)(loss.rounding, typical, least)
         moved = where(iteration > 0, moved, FAR)
         scale, is_settled, kept = traced(losses.judge_round)(
-            kind, median, floor, moved, frozen, earlier_scale
+            kind, median, floor, moved, last, marked, frozen
         )
         frozen.set(kept)
-        earlier_scale.set(where((iteration & (iteration - 1)) == 0, scale, earlier_scale))
+        last.set(scale)
+        marked.set(where(losses.is_marked(iteration), scale, marked))
         reciprocal.set(1.0 / scale)
         with program.when((is_settled > 0.0) | (iteration == loss.max_iter)):
             pulls, curvatures, squares = (program.accumulator(0.0) for _ in range(3))
@@ -106,6 +109,20 @@ def reweigh_in_registers(
             program.emit("return")
 
 
+def _survey_targets(unit: Unit, spec: KernelSpec, shifts: Shifts) -> tuple[Any, Any]:
+    """The least weighted one that is not 0, and the share of them that their shift swamps."""
+    program = unit.program
+    least, swamped, count = program.variable(FAR), program.variable(0.0), program.variable(0.0)
+    for offset in program.loop(0, unit.length):
+        row = unit.load(offset, range(spec.features))
+        root, values, row_counts = unit.weigh(row, shifts, True)
+        y = abs(values[-1] + shifts.y) * root
+        least.set(smaller(least, where(y > 0.0, y, FAR)))
+        swamped.set(swamped + where(losses.is_swamped(y, shifts.y * root), 1.0, 0.0))
+        count.set(count + row_counts[USABLE])
+    return least, swamped / count
+
+
 def _find_residuals(
     unit: Unit,
     spec: KernelSpec,
@@ -114,11 +131,9 @@ def _find_residuals(
     steps: list[Any],
     residuals: OwnArray,
 ) -> tuple[Any, ...]:
-    """Returns the usable rows, the movement, the sum of typical values, the least value of y that
-    is not 0, and the sum of the residuals."""
+    """Returns the usable rows, the movement, the typical size of y and the sum of the residuals."""
     program = unit.program
-    count, moved, typical, total = (program.variable(0.0) for _ in range(4))
-    least = program.variable(FAR)
+    count, moved, typical, lightness, total = (program.variable(0.0) for _ in range(5))
     for offset in program.loop(0, unit.length):
         (*columns, y), row_counts = unit.columns(
             spec, unit.load(offset, range(spec.features)), shifts
@@ -132,7 +147,8 @@ def _find_residuals(
         moved.set(where(own > moved, own, moved))
         residuals[offset] = where(row_counts[USABLE] > 0.0, smaller(abs(y - fitted), FAR / 2), FAR)
         count.set(count + row_counts[USABLE])
-        typical.set(typical + smaller(abs(y + level), abs(fitted + level)))
-        least.set(smaller(least, where(abs(y + level) > abs(level) * 1e-15, abs(y + level), FAR)))
+        size, light = traced(losses.typical_parts)(y + level, fitted + level, columns[0])
+        typical.set(typical + size)
+        lightness.set(lightness + light)
         total.set(total + abs(y - fitted))
-    return count, moved, typical, least, total
+    return count, moved, typical / lightness, total

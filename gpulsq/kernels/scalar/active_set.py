@@ -25,13 +25,15 @@ class Box(NamedTuple):
     size: Any
     lower: Any
     upper: Any
-    start: Any  # a feasible point
+    origin: Any  # the point within the bounds that is nearest to 0
+    start: Any  # one that also has the right sum
     start_side: Any
     has_total: bool
     total: Any
     error: Any  # of the sums, relative
     bold_steps: Any
     most_steps: Any
+    most_free: Any  # in a minimum; only speed depends on it
 
 
 class Quadratic(NamedTuple):
@@ -63,14 +65,16 @@ def work_size(size: int) -> int:
 def minimise(box: Box, problem: Quadratic, work: Any, order: Any) -> Findings:
     """Starts from the SIDE of each variable in `work`, and leaves there the POINT and its sides.
 
-    `order` is room for the indices of the variables.
+    `order` is room for the indices of the variables. Code that CUDA traces has no `if`, so a loop
+    of one turn or none stands for it.
     """
     size, zero = box.size, problem.y_norm * 0.0
     is_minimum, count = accumulator(zero), accumulator(0)
     multiplier, dependent = accumulator(zero), accumulator(zero)
     for step in range(box.most_steps):
-        for _ in only_unless(is_minimum > 0.0):
-            for _ in range(max(1 - abs(step - box.bold_steps), 0)):
+        is_idle = (zero + step < box.bold_steps) & is_singular(dependent, size)
+        for _ in only_unless((is_minimum > 0.0) | is_idle):
+            for _ in range(max(1 - abs(step - box.bold_steps), 0)):  # if step == bold_steps
                 for j in range(size):
                     side = where(is_minimum > 0.0, work[SIDE * size + j], box.start_side[j])
                     point = where(is_minimum > 0.0, work[POINT * size + j], box.start[j])
@@ -81,10 +85,10 @@ def minimise(box: Box, problem: Quadratic, work: Any, order: Any) -> Findings:
             rss, scaled_squares = measure(box, problem, work)
             error = error_at(box.error, max(step - box.bold_steps - 2 * size, 0))
             least_pull = smallest_pull(error, problem.floor, problem.y_norm, rss, scaled_squares)
-            for _ in range(min(box.bold_steps - step, 1)):
-                changes = change_all(box, problem, multiplier, least_pull, free_count, work)
+            for _ in range(min(box.bold_steps - step, 1)):  # if step < bold_steps
+                changes = change_all(box, problem, multiplier, least_pull, free_count, held, work)
                 is_minimum = assigned(is_minimum, where(changes > 0.0, zero, 1.0))
-            for _ in range(min(step + 1 - box.bold_steps, 1)):
+            for _ in range(min(step + 1 - box.bold_steps, 1)):  # else
                 changes = change_one(box, problem, multiplier, least_pull, free_count, work)
                 is_minimum = assigned(is_minimum, where(changes > 0.0, zero, 1.0))
     margin = accumulator(zero + NO_BOUND)
@@ -94,6 +98,11 @@ def minimise(box: Box, problem: Quadratic, work: Any, order: Any) -> Findings:
     rss, scaled_squares = measure(box, problem, work)
     kappa = find_kappa(box, problem, count, work, order)
     return Findings(rss, scaled_squares, kappa, margin, dependent, is_minimum)
+
+
+def is_singular(dependent: Any, size: Any) -> Any:
+    """Then bold steps, which free many variables at once, are costly and lead nowhere."""
+    return dependent * 4.0 > size
 
 
 def error_at(error: Any, late_steps: Any) -> Any:
@@ -107,7 +116,7 @@ def smallest_pull(error: Any, floor: Any, y_norm: Any, rss: Any, scaled_squares:
 
 
 def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tuple[Any, ...]:
-    """Put it in POINT, with its GRADIENT. A dependent variable stays at its start.
+    """Put it in POINT, with its GRADIENT. A dependent variable stays at its origin.
 
     Returns how many variables `order` lists, the multiplier of the sum, and the numbers of
     dependent and of free variables.
@@ -118,7 +127,7 @@ def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tu
     free = accumulator(zero)
     for j in range(size):
         side = work[SIDE * size + j]
-        point = where(side > FREE, zero + box.upper[j], box.start[j])
+        point = where(side > FREE, zero + box.upper[j], box.origin[j])
         work[POINT * size + j] = point = where(side < FREE, zero + box.lower[j], point)
         gap -= point
         free += where(side == FREE, zero + 1.0, 0.0)
@@ -150,8 +159,9 @@ def find_free_minimum(box: Box, problem: Quadratic, work: Any, order: Any) -> tu
         for a in range(b + 1, count):
             row = factor + row_start(a)
             value = accumulator(problem.gram[j * size + order[a]])
-            for k in range(b):
-                value -= work[row + k] * work[above + k]
+            for _ in only_unless(reciprocal == 0.0):
+                for k in range(b):
+                    value -= work[row + k] * work[above + k]
             work[row + b] = value * reciprocal
 
     multiplier = zero
@@ -203,16 +213,25 @@ def pull_on(box: Box, problem: Quadratic, multiplier: Any, j: Any, work: Any) ->
 
 
 def change_all(
-    box: Box, problem: Quadratic, multiplier: Any, least_pull: Any, free: Any, work: Any
+    box: Box,
+    problem: Quadratic,
+    multiplier: Any,
+    least_pull: Any,
+    free: Any,
+    dependent: Any,
+    work: Any,
 ) -> Any:
-    """Bind every variable beyond a bound, and free every one that pulls. Returns their number."""
+    """Bind every variable beyond a bound, and free every one that pulls. Returns their number.
+
+    A singular problem only counts them, and waits for the bold steps to end.
+    """
     size, zero = box.size, free * 0.0
     changes = accumulator(where(free > 0.0, zero, 1.0) if box.has_total else zero)
     for j in range(size):
         old, point = work[SIDE * size + j], work[POINT * size + j]
         side = where(pull_on(box, problem, multiplier, j, work) > least_pull, FREE, old)
         side = where(point < box.lower[j], LOWER, where(point > box.upper[j], UPPER, side))
-        work[SIDE * size + j] = side
+        work[SIDE * size + j] = where(is_singular(dependent, size), old, side)
         changes += abs(side - old)
     return changes
 

@@ -27,7 +27,7 @@ from .header import (
     description_of,
     header_of,
     kind_entry,
-    kind_of,
+    kind_in,
     names_of,
     parsed,
 )
@@ -78,7 +78,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Description, State]:
     with open(path, "rb") as file:
         try:
             if contents := _contents(file):
-                return _fit_of(*contents)
+                return _assembled(*contents)
         except NewerVersion as error:
             raise ValueError(f"{name} {error}") from None
         except FAULTS as error:
@@ -93,6 +93,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Description, State]:
 def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` only once all of it is on disk."""
     path = path.resolve()  # a link goes on pointing at it
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{str(path)!r} is not a regular file, so save cannot replace it.")
     draft = path.with_name(f".gpulsq-{uuid.uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -127,7 +129,7 @@ def _contents(file: BinaryIO) -> tuple[Header, Arrays] | None:
         return header, {name: archive[name] for name in header["arrays"]}
 
 
-def _fit_of(header: Header, arrays: Arrays) -> tuple[Description, State]:
+def _assembled(header: Header, arrays: Arrays) -> tuple[Description, State]:
     batch, targets = tuple(header["batch"]), tuple(header["targets"])
     for length in batch + targets:
         require_integer("each length", length, least=1)
@@ -150,22 +152,26 @@ def _fit_of(header: Header, arrays: Arrays) -> tuple[Description, State]:
         description = description._replace(groups=labels)
     sets = len(arrays["status"]) if "set" in arrays else count
     check_arrays(description, arrays, sets)
-    _positions(arrays, "status", arrays["status"].shape, range(len(Status)))
-    slots = _positions(arrays, "set", (count,), range(sets)) if "set" in arrays else None
+    _checked_integers(arrays, "status", arrays["status"].shape, range(len(Status)))
+    slots = _checked_integers(arrays, "set", (count,), range(sets)) if "set" in arrays else None
     method = np.int8(METHODS.index(header["method"]))
     return description, state_of(arrays)._replace(method=method, slots=slots)
 
 
 def _timeline_of(header: Header, arrays: Arrays, labels: Any, rows: int) -> Timeline:
-    codes = _positions(arrays, "row_group", (rows,), range(-1, len(labels.values) if labels else 1))
-    steps = _positions(arrays, "row_step", (rows,), range(1 << 62))
+    codes = _checked_integers(
+        arrays, "row_group", (rows,), range(-1, len(labels.values) if labels else 1)
+    )
+    steps = _checked_integers(arrays, "row_step", (rows,), range(1 << 62))
     times = None
     if on := header["on"]:
-        times = Times(arrays["row_on"].reshape(rows), kind_of(on["kind"]), on["name"])
+        times = Times(arrays["row_on"].reshape(rows), kind_in(on["kind"]), on["name"])
     return Timeline.of_rows(codes, steps, labels, times)
 
 
-def _positions(arrays: Arrays, name: str, shape: tuple[int, ...], allowed: range) -> np.ndarray:
+def _checked_integers(
+    arrays: Arrays, name: str, shape: tuple[int, ...], allowed: range
+) -> np.ndarray:
     values = arrays[name]
     is_whole = values.shape == shape and values.dtype.kind == "i"
     if not is_whole or values.min() < allowed.start or values.max() >= allowed.stop:

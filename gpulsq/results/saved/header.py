@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from fractions import Fraction
 from typing import Any
 
@@ -9,7 +10,7 @@ from ...inputs.constraints import Constraints
 from ...inputs.encoding import Encoding, needs_encoding
 from ...inputs.kinds import Kind, Kinds
 from ...inputs.losses import LOSSES
-from ...inputs.options import Options, require_choice
+from ...inputs.options import COVARIANCES, Options, require_choice
 from ...terms.kinds import terms_for
 from ..state import Description
 
@@ -70,9 +71,12 @@ def description_of(header: Header) -> Description:
     flags = ("degree", "interactions", "intercept", "harmonics", "time_unit")
     options = Options(**{name: header[name] for name in flags})
     kinds = Kinds(
-        *(tuple(map(kind_of, header[f"{own}_kinds"])) for own in ("column", "target", "weight"))
+        *(tuple(map(kind_in, header[f"{own}_kinds"])) for own in ("column", "target", "weight"))
     )
     require_choice("weighting", header["weighting"], (None, "weights", "sigma"))
+    require_choice("dtype", header["dtype"], ("float32", "float64"))
+    if not re.fullmatch(r"HAC\(\d+\)", header["cov"]):
+        require_choice("cov", header["cov"], (*COVARIANCES, "cluster"))
     encoding, features = None, len(kinds.features)
     if needs_encoding(options, kinds.features):
         period = Fraction(header["period"]) if options.harmonics else None
@@ -95,7 +99,7 @@ def description_of(header: Header) -> Description:
         single_precision=header["dtype"] == "float32",
         backend="numpy",
         engine="kernel",
-        cov=str(header["cov"]),
+        cov=header["cov"],
         weighting=header["weighting"],
         penalised=bool(header["penalised"]),
         kinds=kinds,
@@ -116,7 +120,7 @@ def kind_entry(kind: Kind) -> Header:
     return {"quantity": kind.quantity} | {k: v for k, v in entry.items() if v is not None}
 
 
-def kind_of(entry: Header) -> Kind:
+def kind_in(entry: Header) -> Kind:
     require_choice(
         "quantity", entry["quantity"], ("number", "time", "duration", "category", "null")
     )

@@ -3,6 +3,7 @@
 import datetime as dt
 import decimal
 import fractions
+import math
 import uuid
 from collections.abc import Callable
 from importlib import import_module
@@ -28,6 +29,11 @@ def _as_text(build: Callable[[str], Any]) -> Codec:
     return Codec(lambda label: [str(label)], build)
 
 
+def _timestamp_parts(stamp: Any) -> list[str | None]:
+    """A zone that has no name in the IANA database becomes UTC."""
+    return [str(stamp), stamp.tz and getattr(stamp.tz, "key", "UTC")]
+
+
 def _timestamp(text: str, zone: str | None) -> Any:
     stamp = import_module("pandas").Timestamp(text)
     return stamp if zone is None else stamp.tz_convert(zone)
@@ -36,6 +42,7 @@ def _timestamp(text: str, zone: str | None) -> Any:
 # By the name of the type. Nothing else is ever built from a file.
 CODECS = {
     "tuple": Codec(list, lambda *items: items),
+    "float": _as_text(float),  # only an infinite one, which JSON lacks
     "bytes": Codec(lambda label: [label.hex()], bytes.fromhex),
     "Decimal": _as_text(decimal.Decimal),
     "Fraction": Codec(attrgetter("numerator", "denominator"), fractions.Fraction),
@@ -45,7 +52,10 @@ CODECS = {
     "datetime": _as_text(dt.datetime.fromisoformat),
     "timedelta": Codec(attrgetter("days", "seconds", "microseconds"), dt.timedelta),
     "datetime64": _as_text(np.datetime64),
-    "Timestamp": Codec(lambda label: [str(label), label.tz and str(label.tz)], _timestamp),
+    "timedelta64": Codec(
+        lambda span: [span.astype(int), np.datetime_data(span.dtype)[0]], np.timedelta64
+    ),
+    "Timestamp": Codec(_timestamp_parts, _timestamp),
     "Timedelta": _as_text(lambda text: import_module("pandas").Timedelta(text)),
     "Period": Codec(
         attrgetter("ordinal", "freqstr"),
@@ -92,7 +102,11 @@ def labels_of(entries: list[Header], arrays: Arrays) -> Labels:
 def _encoded(label: Any) -> Any:
     if isinstance(label, np.generic) and label.dtype.kind in "biufSU":
         label = label.item()
-    if label is None or isinstance(label, str | int | float):
+    if (
+        label is None
+        or isinstance(label, str | int)
+        or (isinstance(label, float) and math.isfinite(label))
+    ):
         return label
     kind = "cftime" if is_cftime(type(label)) else type(label).__name__
     kind = "tuple" if isinstance(label, tuple) else kind

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.engine import Engine
+from ...kernels.engine import Engine, kernels_of
 from ...kernels.scalar.active_set import FREE, Box, Findings, Quadratic
 from ...libraries import NUMPY, Array, backend_of
 from ...numerics.arithmetic import diagonal, pairwise_sum, select
@@ -28,6 +28,7 @@ from ..escalate import Stage
 from ..quadratic import PIVOT_FLOORS, Units, box_of, quadratic_of, unscaled
 from ..rank import has_constant_term
 
+AMPLE_ROOM = 1e-6  # between a coefficient and its bounds, relative to the largest
 NO_PUSH = 1e-20  # relative to the target
 
 
@@ -43,8 +44,10 @@ class Bounded(Stage):
         return self.extended or (is_plain and not has_many_levels(task.terms))
 
     def solve(self, task: Task, engine: Engine, source: Source) -> Solution:
+        rows = source.rewound()
+        most_free = min(task.terms.size, task.terms.size if rows is None else int(rows.longest))
         source = by_level(source) if has_many_levels(task.terms) else source
-        solve = partial(_solve, task, engine)
+        solve = partial(_solve, task, engine, most_free)
 
         def of_targets(cut: slice) -> Solution:
             return source.select_targets(cut).map_summaries(
@@ -56,7 +59,7 @@ class Bounded(Stage):
         return join_targets(task.terms, engine.backend.map(of_targets, cuts))
 
 
-def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
+def _solve(task: Task, engine: Engine, most_free: int, summary: Summary) -> Solution:
     task = task.for_sets(summary.sets)
     scaling, sums, _ = summary
     units = Units()
@@ -66,7 +69,7 @@ def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
     if scaling.spread is not None:
         sums, units = unscaled(summary)
     problems, is_empty = quadratic_of(task, summary._replace(sums=sums), units)
-    box = box_of(task.constraints, accept.sum_error(task.sum_length))
+    box = box_of(task.constraints, accept.sum_error(task.sum_length))._replace(most_free=most_free)
     plain = Quadratic(*map(rounded, problems))
     sides = xp.zeros_like(rounded(problems.cross))
     plain = plain._replace(floor=plain.floor + PIVOT_FLOORS[False] * extended)
@@ -75,7 +78,7 @@ def _solve(task: Task, engine: Engine, summary: Summary) -> Solution:
         box = box._replace(error=accept.EXTENDED_ERROR, bold_steps=2)
         points, sides, found = _minimise(engine, box, problems, sides)
         points = _within_bounds(box, points)  # they are, unless the search ran out of steps
-    coef = _exactly_feasible(box, points, sides)
+    coef = _with_exact_sum(box, points, sides, plain.norms) if box.has_total else points
 
     gram, usable, rss = rounded(sums.gram), sums.row_counts[:, USABLE], found.rss
     if task.ridge is not None:
@@ -136,6 +139,8 @@ def _minimise(
     if engine.kernels is not None and backend is engine.backend:
         return engine.kernels.minimise(box, problems, sides)
     problems, sides = on_host((problems, sides))
+    if engine.may_compile and (kernels := kernels_of(NUMPY)):
+        return put_all(backend, kernels.minimise(box, problems, sides))
     by_design = (problems.gram, problems.norms, problems.floor)
     by_target = (problems.cross, problems.squares, problems.y_norm, sides)
     flat = tree_map(lambda part: part.reshape(count * width, *part.shape[2:]), by_target)
@@ -161,17 +166,16 @@ def _within_bounds(box: Box, points: Number) -> Number:
     return select(inside == rounded(points), points, inside)
 
 
-def _exactly_feasible(box: Box, points: Number, sides: Array) -> Number:
-    """With what rounding has left of the sum given to the free variable that has the most room."""
-    if not box.has_total:
-        return points
+def _with_exact_sum(box: Box, points: Number, sides: Array, norms: Array) -> Number:
+    """What rounding has left of it goes to the free variable that moves the fit least, among those
+    that have room."""
     backend = backend_of(sides)
-    xp = backend.xp
-    lower = backend.from_host(box.lower)
-    upper = backend.from_host(box.upper)
-    room = xp.where(
-        sides == FREE, xp.minimum(rounded(points) - lower, upper - rounded(points)), -xp.inf
-    )
-    is_widest = xp.arange(box.size) == xp.argmax(room, axis=-1)[..., None]
-    rest = -pairwise_sum(select(~is_widest, points), -1)[..., None] + box.total
-    return select(~is_widest, points) + select(is_widest, _within_bounds(box, rest))
+    xp, lower, upper = backend.xp, backend.from_host(box.lower), backend.from_host(box.upper)
+    values = rounded(points)
+    ample = AMPLE_ROOM * (abs(box.total) + xp.max(xp.abs(values), axis=-1, keepdims=True))
+    room = xp.minimum(xp.minimum(values - lower, upper - values), ample)
+    ease = xp.where(sides == FREE, room / norms[:, None, :], -xp.inf)
+    is_chosen = xp.arange(box.size) == xp.argmax(ease, axis=-1)[..., None]
+    others = select(~is_chosen, points)
+    rest = -pairwise_sum(others, -1)[..., None] + box.total
+    return others + select(is_chosen, _within_bounds(box, rest))
