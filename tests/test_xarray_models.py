@@ -90,6 +90,7 @@ def test_the_files_of_every_release(name):
         assert_answers_as_a_fit(opened, rtol=1e-6, **CUBE_OPTIONS)
 
 
+@pytest.mark.joins_chunks
 def test_it_stays_lazy():
     def refuse(*_, **__):
         raise AssertionError("computed too early")

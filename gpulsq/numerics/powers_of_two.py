@@ -1,8 +1,11 @@
 """Scaling by powers of two, which is exact and so costs no digit."""
 
+import numpy as np
+
 from ..libraries import Array, backend_of
 from ..libraries.backend import exponent_limit
 from .double_double import Number
+from .scalar import LARGEST, SMALLEST
 from .trees import tree_map
 
 
@@ -32,6 +35,10 @@ def times_power_of_two(value: Number, exponent: Array) -> Number:
 def norm_of(vectors: Array) -> Array:
     """Euclidean norms along the last axis, free of overflow and underflow."""
     xp = backend_of(vectors).xp
+    if xp is np and vectors.size:  # where a look costs nothing, most need no scaling
+        squares = np.einsum("...i,...i->...", vectors, vectors)
+        if np.fmin.reduce(squares, None) > SMALLEST and np.fmax.reduce(squares, None) < LARGEST:
+            return np.sqrt(squares)
     exponent = exponent_of(xp.sum(xp.abs(vectors), axis=-1))
     scaled = vectors * power_of_two(-exponent)[..., None]
     squares = xp.vecdot(scaled, scaled)

@@ -48,7 +48,9 @@ class ByRow(Statistics):
         require_choice("kind", kind, ("mean", "observation"))
         with self._new_rows(X, groups, lag, weights, sigma) as rows:
             centre, reach = rows.fitted(), rows.reach(level, kind, weights, sigma)
-            return rows.export(centre - reach), rows.export(centre + reach)
+            lower = centre - reach
+            centre += reach
+            return rows.export(lower), rows.export(centre)
 
     def residuals(self, X: Any, y: Any, *, groups: Any = None, lag: int = 0) -> Any:
         """`y - predict(X)`, with the shape, the container and the labels of `y`; lazy if it is."""

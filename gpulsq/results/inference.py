@@ -131,6 +131,8 @@ def whiten(terms: Terms, solved: Solved, vectors: Array) -> tuple[Array, Array]:
     their covariances at unit variance; and whether the data determines each."""
     xp, designs = backend_of(vectors).xp, solved.designs
     products = vectors @ unpack_factor(terms, designs.factor).mT
+    if xp is np and not designs.dependent.any():
+        return products, np.True_
     dependent = designs.dependent[..., None, :]
     whitened = xp.where(dependent, 0.0, products)
     null = xp.max(xp.where(dependent, xp.abs(products), 0.0), axis=-1)
@@ -167,13 +169,15 @@ def directions(whitened: Array) -> tuple[Array, Array]:
 def errors(description: Description, solved: Solved, whitened: Array, determined: Array) -> Array:
     """The standard errors of whitened combinations: (..., k)."""
     xp = backend_of(whitened).xp
-    unit, lengths = directions(whitened)
-    if solved.robust is not None:
+    if solved.robust is None:
+        lengths = norm_of(whitened)
+    else:
+        unit, lengths = directions(whitened)
         variance = xp.abs(quadratic_forms(solved.robust.meat, unit))
         determined = determined & (_variance_is_estimable(solved, unit, variance) | (lengths == 0))
         lengths = lengths * xp.sqrt(variance)
     scale = unit_variance_scale(description, solved)[..., None]
-    return xp.where(determined, lengths * scale, xp.nan)
+    return xp.where(determined, lengths, xp.nan) * scale
 
 
 def quadratic_forms(triangles: Array, vectors: Array) -> Array:

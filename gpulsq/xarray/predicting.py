@@ -113,19 +113,7 @@ def _evaluate(
         _of_block, function, outputs, model.description, model.layout.seed, list(arrays), axes
     )
     if any(array.chunks is not None for array in arrays.values()):
-        import dask.array as da
-
-        signature = ",".join(f"({''.join(map(str, own))})" for own in last) + "->(output)"
-        meta = np.empty((0,) * (len(dims) + 1), _dtype(model.description))
-        joined = da.apply_gufunc(
-            lambda *blocks: np.stack(of_block(*blocks), axis=-1),
-            signature,
-            *(own if isinstance(own, da.Array) else da.from_array(own, -1) for own in data),
-            output_sizes={"output": outputs},
-            allow_rechunk=True,
-            meta=meta,
-        )
-        found = [joined[..., at] for at in range(outputs)]
+        found = _lazily(of_block, outputs, data, last, axes, _dtype(model.description))
     else:
         found = of_block(*data)
     coords = variables.coords.to_dataset().drop_dims([PARAM, PAIR], errors="ignore")
@@ -134,6 +122,42 @@ def _evaluate(
         known = [coord for coord in coords.coords if name != "y" or coords[coord].dims]
         coords = coords.assign_coords(own.drop_vars(known, errors="ignore").coords)
     return tuple(xr.DataArray(values, coords.coords, dims) for values in found)
+
+
+def _lazily(
+    of_block: Callable[..., list[np.ndarray]],
+    outputs: int,
+    data: list[Any],
+    last_dims: list[list[Hashable]],
+    axes: Axes,
+    dtype: str,
+) -> list[Any]:
+    import dask.array as da
+
+    from ..inputs.dask_joining import joined_chunks
+
+    data = [own if isinstance(own, da.Array) else da.from_array(own, -1) for own in data]
+    count = sum(map(len, axes))
+    largest = max(data, key=lambda own: math.prod(own.shape[:count]))
+    chunks = dict(enumerate(largest.chunks[:count]))
+    # Each block reads its problems' whole model, which is as large as some 20 rows.
+    joined = axes.rows and largest.size and joined_chunks(chunks, axes.rows[-1], features=(0,))
+    if joined:
+        data = [
+            own.rechunk({at: new for at, new in joined.items() if own.shape[at] == sum(new)})
+            for own in data
+        ]
+    stacked = da.apply_gufunc(
+        lambda *blocks: np.stack(of_block(*blocks), axis=-1),
+        ",".join(f"({''.join(map(str, own))})" for own in last_dims) + "->(output)",
+        *data,
+        output_sizes={"output": outputs},
+        allow_rechunk=True,
+        meta=np.empty((0,) * (count + 1), dtype),
+    )
+    if joined:
+        stacked = stacked.rechunk({at: chunks[at] for at in joined})
+    return [stacked[..., at] for at in range(outputs)]
 
 
 def _refuse_outer_products(
