@@ -201,6 +201,27 @@ def test_rows_that_no_longer_determine_the_model(loss, engine):
     assert fits.status.tolist() == [Status.RANK_DEFICIENT, Status.OK] and abs(fits.coef).max() < 9
 
 
+@pytest.mark.parametrize("columns", [["c"], ["x", "c"]], ids="".join)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_many_levels_equal_their_dummies(columns, intercept):
+    X, y = cloudy(9000)
+    frame = pd.DataFrame({"x": X[:, 0], "c": pd.Categorical(np.arange(9000) % 170)})[columns]
+    dummies = pd.get_dummies(frame, drop_first=intercept, dtype=float)
+    fit, expected = (
+        gpulsq.fit(own, y, intercept=intercept, loss="huber", max_iter=3)
+        for own in (frame, dummies)
+    )
+    assert_allclose([fit.params, fit.stderr], [expected.params, expected.stderr], 1e-7, 1e-9)
+
+
+def test_a_long_problem_ends_in_the_same_round_on_every_engine():
+    X, y = cloudy(300_000)
+    fit, expected = (gpulsq.fit(X, y, loss="huber", engine=own) for own in ("kernel", "array"))
+    assert fit.iterations == expected.iterations == 9
+    assert_allclose(fit.params, expected.params, 1e-9)
+    assert_allclose(fit.scale, np.median(abs(fit.residuals(X, y))) / 0.6744897501960817, 1e-12)
+
+
 def test_lazy_cubes_with_seasons():
     y = cloudy(60, 4, 5)[1]
     cube = xr.DataArray(

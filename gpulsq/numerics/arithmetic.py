@@ -17,6 +17,14 @@ def select(condition: Array, value: Number, otherwise: Any = 0.0) -> Number:
     return xp.where(condition, value, otherwise)
 
 
+def minimum(values: Array, others: Any) -> Array:
+    return backend_of(values).xp.minimum(values, others)
+
+
+def maximum(values: Array, others: Any) -> Array:
+    return backend_of(values).xp.maximum(values, others)
+
+
 def diagonal(matrices: Number) -> Number:
     return tree_map(lambda part: backend_of(part).xp.linalg.diagonal(part), matrices)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..libraries import Array, backend_of
-from ..numerics.arithmetic import select
+from ..numerics.arithmetic import maximum, select
 from ..numerics.double_double import Number
 from ..numerics.scalar import with_primitives
 from ..solution.accept import LEVERAGE_MARGIN
@@ -14,7 +14,7 @@ from . import inference
 from .prediction import terms_at
 from .state import Solved
 
-_loss_weight = with_primitives(loss_weight, where=select)
+_loss_weight = with_primitives(loss_weight, where=select, max=maximum)
 Statistic = Callable[[Terms, Solved], Array]
 STATISTICS = inference.sigma, inference.dof, inference.rank  # the last arguments of `measures`
 

@@ -25,13 +25,14 @@ from ..libraries.origin import common_card, is_tensor
 from ..numerics.double_double import Number, rounded
 from ..numerics.indexing import slices
 from ..numerics.trees import take
+from ..solution.level_effects import effect_tables, effects_at, without_indicators
+from ..solution.records import Solution
 from ..sources.batch import CHUNK_VALUES
 from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from . import inference
 from .influence import each_row
 from .labelled import like
-from .level_effects import effect_tables, effects_at, without_indicators
 from .prediction import Evaluate, at_rows, fitted_values, for_fitted_values, terms_at
 from .quick_prediction import by_kernels, under_one_shift
 from .state import Description, Solved
@@ -280,8 +281,10 @@ class NewRows:
         codes = [columns[at] for at in coded.codes]
         numbers = tuple(part for part in parts if not any(part is own for own in codes))
         numbers = numbers or (np.empty((1, self.rows, 0)),)
-        values = self._of_numbers(coded.numeric, without_indicators(terms, solved), numbers, y)
-        tables = effect_tables(terms, solved)
+        solution = Solution(solved.designs, solved.targets)
+        of_numbers = Solved(*without_indicators(terms, solution))
+        values = self._of_numbers(coded.numeric, of_numbers, numbers, y)
+        tables = effect_tables(terms, solution, solved.absent)
         if self.groups is None and self.slots is not None:
             tables = [take(table, self.slots) for table in tables]
 

@@ -54,7 +54,7 @@ class Reweighted(NamedTuple):
 def loss_weight(kind: int, c: Any, size: Any) -> Any:
     """For a residual of this `size` in scales."""
     if kind == HUBER:
-        return where(size < MOST_SCALES, c / where(size > c, size, c), 0.0)
+        return where(size < MOST_SCALES, c / max(size, c), 0.0)
     if kind == BISQUARE:
         share = where(size < c, size * (1.0 / c), 1.0)
         rest = 1.0 - share * share
@@ -72,8 +72,7 @@ def loss_curvature(kind: int, c: Any, size: Any) -> Any:
 
 
 def in_scales(residual: Any, reciprocal_scale: Any) -> Any:
-    size = residual * reciprocal_scale
-    return where(size < MOST_SCALES, size, MOST_SCALES)
+    return min(residual * reciprocal_scale, MOST_SCALES)
 
 
 def is_swamped(y: Any, shift: Any) -> Any:
@@ -91,7 +90,7 @@ def typical_parts(y: Any, fitted: Any, root: Any) -> tuple[Any, Any]:
     """What a row adds to two sums, whose ratio is the typical size of weighted y. It takes the
     smaller of y and its fitted value, so that no outlier raises it; nor does a heavy row."""
     lightness = where(root > 0.0, 1.0 / root, 0.0)
-    return where(abs(y) < abs(fitted), abs(y), abs(fitted)) * lightness, lightness
+    return min(abs(y), abs(fitted)) * lightness, lightness
 
 
 def smallest_scale(rounding: Any, typical: Any, least: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ..inputs.convert import numbers_of
 from ..inputs.losses import Loss
 from ..kernels.engine import Engine
-from ..libraries import Array, backend_of
-from ..numerics.arithmetic import select, square_root
+from ..libraries import NUMPY, Array, backend_of
+from ..numerics.arithmetic import maximum, minimum, select, square_root
 from ..numerics.double_double import rounded
 from ..numerics.scalar import with_primitives
 from ..numerics.trees import concat
@@ -20,10 +20,11 @@ from ..sources.medians import medians
 from ..sources.reweighted import block_of, magnitudes, row_cuts
 from ..terms.protocol import Terms
 
+SAMPLE = slice(0, 256)
 HUGE_NORM, HUGE_UNIT = 1e250, 2.0**-40
 
 _weight, _curvature, _in_scales, _typical_parts, _smallest_scale, _judge_round, _noise_of = (
-    with_primitives(function, where=select, sqrt=square_root)
+    with_primitives(function, where=select, sqrt=square_root, min=minimum, max=maximum)
     for function in (
         losses.loss_weight,
         losses.loss_curvature,
@@ -77,8 +78,11 @@ def reweigh(
     """The weights for the next round. They, and the residuals before them, overwrite the `room`."""
     xp, kind, cuts = engine.backend.xp, rules.loss.kind, row_cuts(batch, engine, terms)
     reach = magnitudes(batch, engine, terms, progress.solution)
-    of_rows = partial(_absolute_residuals, terms, engine, batch, progress, reach)
-    sizes, survey = _by_blocks(engine, of_rows, cuts, room)
+    of_rows = partial(_absolute_residuals, terms, engine, batch, reach)
+    is_long = len(cuts) > 1 and engine.backend is NUMPY
+    if is_long and _is_moving(rules, of_rows(progress, SAMPLE)[1], progress):
+        progress = progress._replace(earlier=None)
+    sizes, survey = _by_blocks(engine, partial(of_rows, progress), cuts, room)
 
     rows, typical = _total(survey.rows), _total(survey.typical) / _total(survey.lightness)
     floor = _smallest_scale(rules.rounding, typical, xp.min(survey.least, axis=1, keepdims=True))
@@ -100,6 +104,13 @@ def reweigh(
     return weights, outliers, progress
 
 
+def _is_moving(rules: Reweighting, sample: Survey, progress: Progress) -> bool:
+    """Whether a few rows show that no problem has settled, which spares all the rows a look at the
+    earlier fit. An answer of yes that is wrong costs only one more round."""
+    floor = _smallest_scale(rules.rounding, sample.typical / sample.lightness, sample.least)
+    return bool((sample.moved > 2 * (progress.last_scale * losses.SETTLED + floor)).all())
+
+
 def _by_blocks(
     engine: Engine, function: Callable[[slice], tuple[Array, Any]], cuts: list[slice], room: Any
 ) -> tuple[Array, Any]:
@@ -116,7 +127,7 @@ def _by_blocks(
 
 
 def _absolute_residuals(
-    terms: Terms, engine: Engine, batch: Batch, progress: Progress, reach: Array, cut: slice
+    terms: Terms, engine: Engine, batch: Batch, reach: Array, progress: Progress, cut: slice
 ) -> tuple[Array, Survey]:
     """With FAR for a row that does not count."""
     xp, of_solution = engine.backend.xp, partial(block_of, batch, cut, engine, terms, progress.unit)

@@ -38,18 +38,17 @@ def reweighted(
 
     solution, method, _ = solve(task, engine, batch)
     progress, places = progress_from(solution), np.arange(batch.count)
-    weights = answer = None
+    active, weights, answer = places, None, None
     for iteration in range(rules.max_iter + 1):
         weights, outliers, progress = reweigh(
             rules, task.terms, engine, batch, progress, iteration, room=weights
         )
         found = Reweighted(progress.solution, outliers)
-        if answer is None:
-            answer = copied(found)
+        if answer is None or len(active) == source.count:
+            answer = found
         else:
-            answer = assign(
-                answer, places, where_by_design(progress.is_active, found, take(answer, places))
-            )
+            newest = where_by_design(progress.is_active, found, take(answer, places))
+            answer = assign(copied(answer), places, newest)
         is_solved = progress.solution.status < Status.TOO_FEW_ROWS.value
         progress = progress._replace(
             is_active=progress.is_active & is_solved & (outliers.is_settled == 0)

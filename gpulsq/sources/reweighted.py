@@ -7,15 +7,18 @@ import numpy as np
 
 from ..inputs.convert import numbers_of, side_by_side
 from ..inputs.data import Data
+from ..inputs.derived import Indicators
 from ..kernels.engine import Engine
 from ..libraries import NUMPY, Array
 from ..numerics.double_double import rounded
 from ..numerics.indexing import slices
 from ..numerics.powers_of_two import power_of_two
+from ..solution.level_effects import effect_tables, own_effects, without_indicators
 from ..solution.losses import FAR
 from ..solution.records import Solution
 from ..summary.rows import rows_of
 from ..terms.columns import term_columns
+from ..terms.levels import coded_model
 from ..terms.protocol import Terms
 from ..terms.scaling import ShiftedFeatures, centred
 from .batch import Batch
@@ -63,7 +66,7 @@ def with_weights(batch: Batch, weights: Array) -> Batch:
 
 
 def row_cuts(batch: Batch, engine: Engine, terms: Terms) -> list[slice]:
-    is_by_kernels = engine.kernels is not None and engine.backend is NUMPY
+    is_by_kernels = (engine.kernels or engine.for_codes) and engine.backend is NUMPY
     per_row = batch.count * (4 if is_by_kernels else terms.size)
     return list(slices(batch.longest, max(engine.backend.block_values // per_row, 1024)))
 
@@ -85,10 +88,31 @@ def block_of(
 
 def residuals_of(data: Data, engine: Engine, terms: Terms, solution: Solution) -> Array:
     """(designs, rows), without the weights."""
-    if engine.kernels and (found := engine.kernels.residuals(terms, data, solution)) is not None:
+    indicators = [part for part in data.x if isinstance(part, Indicators)]
+    if engine.for_codes and engine.backend is NUMPY and len(indicators) == len(terms.categories):
+        return _by_level(data, indicators, engine.for_codes, terms, solution)
+    if (
+        engine.kernels
+        and terms.tables
+        and (found := engine.kernels.residuals(terms, data, solution)) is not None
+    ):
         return found[..., 0]
     y = centred(numbers_of(data.y, engine.backend), solution.targets.y_shift)
     return (y - _columns(data, engine, terms, solution) @ solution.targets.internal.mT)[..., 0]
+
+
+def _by_level(
+    data: Data, indicators: list[Indicators], engine: Engine, terms: Terms, solution: Solution
+) -> np.ndarray:
+    numbers = tuple(part for part in data.x if not isinstance(part, Indicators))
+    data = data._replace(x=numbers or (np.empty((*data.y.shape[:2], 0)),))
+    numeric = without_indicators(terms, solution)
+    residuals = residuals_of(data, engine, coded_model(terms).numeric, numeric)
+    designs = solution.designs._replace(shift=solution.designs.shift[:, None, :])
+    tables = effect_tables(terms, solution._replace(designs=designs))
+    for table, part in zip(tables, indicators, strict=True):
+        residuals -= own_effects(table, part.values)
+    return residuals
 
 
 def magnitudes(batch: Batch, engine: Engine, terms: Terms, solution: Solution) -> Array:

@@ -107,10 +107,11 @@ class CpuKernels:
         return solution
 
     def reweighted_rows(self, terms: Terms, extended: bool) -> int:
-        return min(MAX_LANE_ROWS, HELD_VALUES // (terms.size + 4))
+        return HELD_VALUES // (terms.size + 4)
 
     def reweighted(self, task: Task, layout: Layout, extended: bool) -> Reweighted:
-        return reweighted(task, layout, self.longest_sum(task.terms), extended)
+        more_sums = max(layout.longest - MAX_LANE_ROWS, 0) // (TILE_ROWS * TILES_PER_SUM)
+        return reweighted(task, layout, self.longest_sum(task.terms) + more_sums, extended)
 
     def medians(self, values: np.ndarray, counts: np.ndarray) -> None:
         return None
