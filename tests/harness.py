@@ -79,6 +79,14 @@ on_eager_routes = pytest.mark.parametrize(
 )
 
 
+def on_quick_routes(jitted=True):
+    """Without JAX's array engine, which compiles each step anew: for tests of numerics that it
+    shares with the other array engines. The tests of "every route" cover what is its own."""
+    routes = [route for route in ROUTES if route != Route("jax", "array")]
+    routes = [route for route in routes if jitted or not route.jitted]
+    return pytest.mark.parametrize("route", routes, indirect=True, ids=str)
+
+
 def cuda_kernels():
     """The factory of every CUDA kernel in the package."""
     modules = (bounds, outliers, panels, pieces, pvalues, registers, shift, solve, tiles)

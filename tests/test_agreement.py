@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import Route, host
+from harness import Route, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -52,6 +52,7 @@ def test_options(route, case):
         assert_allclose(host(result.stderr), want.stderr, rtol=1e-10)
 
 
+@on_quick_routes()
 @pytest.mark.parametrize("batch", [(), (2,), (20,)])
 def test_qr(route, batch):
     X, y = data()
@@ -74,6 +75,7 @@ def test_forced_methods(method, case, engine):
     assert_allclose(result.rss, truth(case).rss, rtol=1e-10)
 
 
+@on_quick_routes()
 @pytest.mark.parametrize(("batch", "targets"), [((), (2, 2)), ((2, 2), ()), ((2,), (2,))])
 def test_shapes(route, batch, targets):
     X, y = data(*batch, targets=targets)

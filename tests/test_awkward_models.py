@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from formulaic import model_matrix
-from harness import ENGINES, host
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 from sklearn.preprocessing import OneHotEncoder
@@ -21,6 +21,7 @@ Y = 1 + 2 * X + np.random.default_rng(0).normal(size=24)
 GAP = X == 6
 
 
+@on_quick_routes()
 @pytest.mark.parametrize("features", [X, np.empty((24, 0)), np.c_[X, 1e9 + X]], ids=np.shape)
 @pytest.mark.parametrize("method", ["auto", "qr"])
 def test_the_mean_alone(route, features, method):
@@ -60,6 +61,7 @@ def test_the_mean_through_every_call(features):
         gpulsq.fit(features, Y, degree=0, intercept=False)
 
 
+@on_quick_routes()
 def test_terms_that_are_absent_need_no_rows(route):
     dummies = np.eye(30)[np.arange(24) % 3][:, 1:]
     features = np.stack([np.c_[X, dummies], np.c_[X, dummies + 5]])
@@ -82,6 +84,7 @@ def test_a_call_without_any_answer_warns(engine):
             assert (call().status == Status.TOO_FEW_ROWS).all()
 
 
+@on_quick_routes()
 @pytest.mark.parametrize("cov", ["HC2", "HC3"])
 def test_a_row_of_leverage_one_spoils_only_its_own_parameter(route, cov):
     want = sm.OLS(Y[~GAP], sm.add_constant(X[~GAP])).fit(cov_type=cov).bse

@@ -14,7 +14,7 @@ import pytest
 import scipy.stats
 import statsmodels.api as sm
 import xarray as xr
-from harness import ENGINES, host, on_eager_routes
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpulsq
@@ -137,7 +137,7 @@ def test_residuals_are_lazy_if_y_is(kind):
         assert_allclose(dask.compute(*fit.influence(lazy_x, lazy_y)), fit.influence(x, y))
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 def test_a_lag_counts_distinct_times_within_a_group(route):
     times = np.random.default_rng(1).integers(0, 14, 60)
     x, y = route.array(X), route.array(Y[:, 0])

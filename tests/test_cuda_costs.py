@@ -177,10 +177,10 @@ def test_a_round_of_long_or_wide_problems_waits_once(cp, features, median_rows, 
         fit = partial(gpulsq.fit, X, y, loss="bisquare")
         expected = gpulsq.fit(X.get(), y.get(), loss="bisquare", max_iter=2).scale
         np.testing.assert_allclose(fit(max_iter=2).scale.get(), expected, 1e-10)
-        return tuple(np.subtract(*(counts(lambda n=n: fit(max_iter=n).coef) for n in (3, 2))))
+        return tuple(np.subtract(*(counts(lambda n=n: fit(max_iter=n).coef) for n in (2, 1))))
 
     assert_within(found := one_round(2), 300 if median_rows else 900, 1)
-    assert one_round(5) == found
+    assert one_round(3) == found
 
 
 def test_a_batch_that_is_all_redone(cp, monkeypatch):

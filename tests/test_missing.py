@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from harness import ENGINES, host
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -28,6 +28,7 @@ def assert_drops_its_own_rows(fit, at, X, y, weights=None):
     assert_allclose(host(fit.stderr)[at], expected.stderr, rtol=1e-8)
 
 
+@on_quick_routes()
 def test_each_pixel_drops_its_own_rows(route):
     cube = cloudy_cube()
     fit = route.fit(TIME, cube, missing="drop")

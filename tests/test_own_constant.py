@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import ENGINES, host, on_eager_routes
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose
 from oracle import exact
 from test_quick_rank import assert_same
@@ -18,7 +18,7 @@ def table(shape, place, value):
     return X, 1e4 + X.sum(axis=-1) + rng.normal(size=shape)
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 @pytest.mark.parametrize(("place", "value"), [(0, 1.0), (2, 0.3), (3, -1.0)])
 @pytest.mark.parametrize("shape", [(300,), (3, 30)])
 def test_it_is_shifted_as_an_intercept_is(route, shape, place, value):

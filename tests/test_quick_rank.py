@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import ENGINES, host, on_eager_routes, stages_run
+from harness import ENGINES, host, on_quick_routes, stages_run
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -28,7 +28,7 @@ def assert_same(found, expected, new_rows, rtol=1e-9):
     assert_allclose(host(found.interval(new_rows)[0]), expected.interval(new_rows)[0], rtol, 1e-10)
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 @pytest.mark.parametrize("options", [{}, {"degree": 2}, {"ridge": 0.5}], ids=str)
 def test_empty_and_constant_columns_need_no_second_stage(route, rng, options):
     X, y, weights = rng.normal(size=(4, 40, 3)), rng.normal(size=(4, 40)), rng.uniform(1, 2, 40)

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xarray as xr
-from harness import ENGINES, host
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -96,6 +96,7 @@ def test_a_column_that_the_gaps_reduce_to_rounding(engine):
         assert_allclose(params, want, atol=1e-9, err_msg=name)
 
 
+@on_quick_routes()
 def test_each_design_of_a_batch_has_its_own_noise(route):
     rng = np.random.default_rng(0)
     X = DESIGN * np.array([1e-9, 1, 1e9, 1e-9])[:, None, None]
