@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import polars_ols  # noqa: F401 - gives Polars its `least_squares`
+import xarray as xr
 
 import gpulsq
 from benchmarks import by_hand
@@ -106,6 +107,17 @@ def seasons(scale: float) -> Contest:
     return Contest(problem.size, ours, solves(problem.part), [peer])
 
 
+def anomalies(scale: float) -> Contest:
+    y = generate(240, 1, targets=scaled(100 * K, scale), twist="gaps").y
+    cube = xr.DataArray(y, {"time": np.linspace(-1, 1, 240)}, ("time", "pixel"))
+    result = gpulsq.xarray.fit("time", cube, "time", degree=3)
+    powers = result.params.rename(param="degree").assign_coords(degree=range(4))
+    peer = Peer(LIBRARY, "xarray polyval", lambda: cube - xr.polyval(cube.time, powers))
+    expected = close_to(peer.run().fillna(0))
+    ours = partial(gpulsq.xarray.residuals, result, "time", cube)
+    return Contest(f"240 x {y.shape[1]:,}", ours, lambda found: expected(found.fillna(0)), [peer])
+
+
 CASES = [
     Case("detrending, 100k targets of 240 x 5", detrending, (faster(1.5, BY_HAND),)),
     Case("half-life 63, 256 groups of 4,096 x 3", partial(betas, by_time=False), (faster(6),)),
@@ -113,4 +125,5 @@ CASES = [
     Case("500 categories over 10M rows", many_levels),
     Case("a signal without sector and size, 250 dates", neutral_signal, (within(1.5),)),
     Case("trend and season, 100k pixels with gaps", seasons),
+    Case("anomalies from a Dataset, 100k pixels", anomalies),
 ]

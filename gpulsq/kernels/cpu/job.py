@@ -22,7 +22,7 @@ PART_FIELDS = 8
 
 # A thread's integer scratch: what each lane works on, then the rows of its tile.
 DESIGN, SET, BATCH, TARGET, FIRST_TARGET, START, LENGTH, STEP = range(0, 8 * LANES, LANES)
-OUTPUT, TARGET_OUTPUT, OLDEST, SKIPPED, BASE, ROWS = range(8 * LANES, 14 * LANES, LANES)
+OUTPUT, TARGET_OUTPUT, OLDEST, SKIPPED, AHEAD, BASE, ROWS = range(8 * LANES, 15 * LANES, LANES)
 INTEGER_SCRATCH = ROWS + TILE_ROWS * LANES
 
 # The extra columns of a tile, after the terms and the targets.
@@ -127,6 +127,7 @@ class BlocksPart(NamedTuple):
     by_row: int = 0
     by_block: int = 0
     by_tile: int = 0
+    reads: int = 0  # of pairs of its columns, which each take a share before the blocks do
 
 
 class SharedPart(NamedTuple):

@@ -227,7 +227,7 @@ def _layout_part(layout: Layout) -> LayoutPart:
 
 
 def _blocks_part(layout: Layout, target_tiles: int, table: np.ndarray) -> BlocksPart:
-    """With steps in bytes such that, over all the blocks, `sum_rows` prefetches the next tile."""
+    """With steps in bytes such that the reads and the blocks of one tile prefetch the next."""
     data, count = layout.data, len(table)
     blocks = partial(BlocksPart, table, count if data.x else 0)  # a shared design needs none
     if layout.order is not None or isinstance(layout.chosen, np.ndarray):
@@ -235,16 +235,21 @@ def _blocks_part(layout: Layout, target_tiles: int, table: np.ndarray) -> Blocks
     if layout.separate or target_tiles > 1:
         _, down, across = data.y.strides
         by_block = -(-LANES * across * -(-layout.width // target_tiles) // count)
-        return blocks(
-            prefetched=len(data.x), by_row=down, by_block=by_block, by_tile=TILE_ROWS * down
-        )
+        return blocks(len(data.x), by_row=down, by_block=by_block, by_tile=TILE_ROWS * down)
     _, down, across = stored(data.x[0]).strides
     if abs(across) > abs(down) and count >= stored(data.x[0]).shape[2] > 1:
-        by_row, by_block = LANES * down, across
+        by_row, by_block, reads = LANES * down, across, 0
     else:
-        by_row = min(-(-LANES * down // count), 64)
+        reads = -(-stored(data.x[0]).shape[2] // 2)
+        by_row = min(-(-LANES * down // (reads + count)), 64)
         by_block = by_row * min(layout.longest, TILE_ROWS)
-    return blocks(prefetched=0, by_row=by_row, by_block=by_block, by_tile=LANES * TILE_ROWS * down)
+    return blocks(
+        prefetched=0,
+        by_row=by_row,
+        by_block=by_block,
+        by_tile=LANES * TILE_ROWS * down,
+        reads=reads,
+    )
 
 
 def scaling_part(scaling: Scaling) -> ScalingPart:

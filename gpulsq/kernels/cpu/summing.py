@@ -9,7 +9,17 @@ from ...summary.weights import LOG_WEIGHT, PRESENT, ROW_COUNTS, USABLE
 from ..scalar.spec import KernelSpec
 from ..scalar.terms import expand_terms
 from .blocks import BLOCK_FIELDS, add_block
-from .job import IS_PRESENT, IS_USABLE, LENGTH, START, STEP, TILE_ROWS, TILE_STRIDE, TILES_PER_SUM
+from .job import (
+    AHEAD,
+    IS_PRESENT,
+    IS_USABLE,
+    LENGTH,
+    START,
+    STEP,
+    TILE_ROWS,
+    TILE_STRIDE,
+    TILES_PER_SUM,
+)
 from .lanes import LANES, exponent, mantissa, multiply_add, rounded
 from .memory import advance, call, floats_at, integers_at
 from .numba_api import compiled
@@ -155,6 +165,7 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
         if job.routines.reweigh_tile:
             call(job.routines.reweigh_tile, job, lanes, memory, first, count)
         else:
+            lanes[AHEAD] = ahead
             fill_tile(job, lanes, memory, first, count)
             if job.data.counts_rows:
                 count_rows(job, memory, count, row_counts, row_counts)
@@ -164,9 +175,8 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
             add_panels(job, memory, first, count, sums, ahead)
         for block in range(job.blocks.number):
             fields = advance(integers_at(job.blocks.table), block * BLOCK_FIELDS)
-            add_block(
-                memory, fields, count, sums, ahead + block * job.blocks.by_block, job.blocks.by_row
-            )
+            own = ahead + (job.blocks.reads + block) * job.blocks.by_block
+            add_block(memory, fields, count, sums, own, job.blocks.by_row)
         ahead += job.blocks.by_tile
         if (
             first // TILE_ROWS + 1

@@ -33,6 +33,7 @@ from .columns import (
 )
 from .job import (
     ADDRESS,
+    AHEAD,
     BASE,
     BATCH,
     BATCH_STRIDE,
@@ -209,7 +210,9 @@ def read_part(
 
         # The next rows, for the arrays that `sum_rows` does not prefetch.
         ahead, step = lanes[BASE] + column * across, 0
-        if index != job.blocks.prefetched and job.work.pieces > 1:
+        if index == job.blocks.prefetched and job.blocks.reads:
+            ahead, step = lanes[AHEAD] + column // 2 * job.blocks.by_block, job.blocks.by_row
+        elif index != job.blocks.prefetched and job.work.pieces > 1:
             ahead, step = ahead + count * stride, stride
         elif index != job.blocks.prefetched and not job.layout.order:
             ahead = ahead + LANES * (lanes[BASE + 1] - lanes[BASE])
