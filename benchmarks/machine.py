@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.meters import best_time
 
 PACKAGES = {"gpulsq", "numpy", "scipy", "numba", "jax", "polars-ds", "statsmodels", "xarray"}
+PACKAGES |= {"nrt", "spams-bin", "polars-ols"}
 PACKAGES |= {"scikit-learn", "dask", "cupy-cuda12x", "cupy-cuda13x", "numba-cuda-mlir", "torch"}
 
 
