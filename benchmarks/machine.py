@@ -70,6 +70,7 @@ def describe() -> dict[str, Any]:
     models = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     devices = {False: f"{models[0] if models else platform.machine()}, {cores} cores"}
+    devices[False] += " with AVX-512" * any("avx512f" in line for line in lines)
     if name := gpu_name():
         devices[True] = name
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}

@@ -127,6 +127,7 @@ class BlocksPart(NamedTuple):
     by_row: int = 0
     by_block: int = 0
     by_tile: int = 0
+    columns: int = 0  # if it is stored by column: so many are prefetched, each by one block
     reads: int = 0  # of pairs of its columns, which each take a share before the blocks do
 
 

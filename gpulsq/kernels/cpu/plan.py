@@ -236,20 +236,17 @@ def _blocks_part(layout: Layout, target_tiles: int, table: np.ndarray) -> Blocks
         _, down, across = data.y.strides
         by_block = -(-LANES * across * -(-layout.width // target_tiles) // count)
         return blocks(len(data.x), by_row=down, by_block=by_block, by_tile=TILE_ROWS * down)
+    columns = stored(data.x[0]).shape[2]
     _, down, across = stored(data.x[0]).strides
-    if abs(across) > abs(down) and count >= stored(data.x[0]).shape[2] > 1:
-        by_row, by_block, reads = LANES * down, across, 0
-    else:
-        reads = -(-stored(data.x[0]).shape[2] // 2)
-        by_row = min(-(-LANES * down // (reads + count)), 64)
-        by_block = by_row * min(layout.longest, TILE_ROWS)
-    return blocks(
-        prefetched=0,
-        by_row=by_row,
-        by_block=by_block,
-        by_tile=LANES * TILE_ROWS * down,
-        reads=reads,
-    )
+    by_tile = LANES * TILE_ROWS * down
+    if abs(across) > abs(down) and columns > 1:
+        return blocks(0, LANES * down, across, by_tile, columns=min(columns, count))
+    is_frame = columns == 1 and len(data.x) > 1
+    if is_frame and all(stored(part).strides[1] == down for part in data.x[:count]):
+        return blocks(0, LANES * down, 0, by_tile, columns=min(len(data.x), count))
+    reads = -(-columns // 2)
+    by_row = min(-(-LANES * down // (reads + count)), 64)
+    return blocks(0, by_row, by_row * min(layout.longest, TILE_ROWS), by_tile, reads=reads)
 
 
 def scaling_part(scaling: Scaling) -> ScalingPart:

@@ -10,10 +10,12 @@ from ..scalar.spec import KernelSpec
 from ..scalar.terms import expand_terms
 from .blocks import BLOCK_FIELDS, add_block
 from .job import (
+    ADDRESS,
     AHEAD,
     IS_PRESENT,
     IS_USABLE,
     LENGTH,
+    PART_FIELDS,
     START,
     STEP,
     TILE_ROWS,
@@ -176,6 +178,11 @@ def sum_rows(job: Any, lanes: Any, memory: Any, ahead: int, rows: int) -> int:
         for block in range(job.blocks.number):
             fields = advance(integers_at(job.blocks.table), block * BLOCK_FIELDS)
             own = ahead + (job.blocks.reads + block) * job.blocks.by_block
+            if (
+                block < job.blocks.columns and not job.blocks.by_block
+            ):  # each is an array of its own
+                parts = integers_at(job.data.parts)
+                own += parts[block * PART_FIELDS + ADDRESS] - parts[ADDRESS]
             add_block(memory, fields, count, sums, own, job.blocks.by_row)
         ahead += job.blocks.by_tile
         if (

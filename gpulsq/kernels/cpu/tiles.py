@@ -208,13 +208,16 @@ def read_part(
         paired = single <= INDEXED and across == item > 0 and column + 1 < columns and not picked
         layout = single + STRIDED_PAIR if paired else single
 
-        # The next rows, for the arrays that `sum_rows` does not prefetch.
+        # Prefetch the next rows: a share of them, or those that `sum_rows` leaves.
         ahead, step = lanes[BASE] + column * across, 0
+        is_left = index != job.blocks.prefetched
+        if job.blocks.columns and not by_target:
+            is_left = (column if job.blocks.by_block else index) >= job.blocks.columns
         if index == job.blocks.prefetched and job.blocks.reads:
             ahead, step = lanes[AHEAD] + column // 2 * job.blocks.by_block, job.blocks.by_row
-        elif index != job.blocks.prefetched and job.work.pieces > 1:
+        elif is_left and job.work.pieces > 1:
             ahead, step = ahead + count * stride, stride
-        elif index != job.blocks.prefetched and not job.layout.order:
+        elif is_left and not job.layout.order:
             ahead = ahead + LANES * (lanes[BASE + 1] - lanes[BASE])
             step = LANES * part[ROW_STRIDE]
         read_column(
