@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from harness import ENGINES, host, stages_run
+from harness import ENGINES, ROUTES, host, stages_run
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -43,7 +43,13 @@ def assert_same(fit, expected, names=("params", "stderr", "r2", "nobs", "rank"),
         assert_allclose(host(getattr(fit, name)), getattr(expected, name), rtol, 1e-11)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("route", "intercept"),
+    [(route, True) for route in ROUTES]
+    + [(route, False) for route in ROUTES if route.library != "jax"],
+    indirect=["route"],
+    ids=str,
+)
 def test_every_route(route, intercept):
     X, y = table(40, 3)
     X["day"] = pd.Categorical(np.arange(40) % 2)

@@ -21,6 +21,8 @@ def run_check(monkeypatch, capsys, **found):
 
 
 def test_it_passes_here(monkeypatch, capsys):
+    """With one case, since JAX compiles for each; .ci/run runs the whole command."""
+    monkeypatch.setattr(report, "cases", lambda many, cases=report.cases: cases(many)[:1])
     code, text = run_check(monkeypatch, capsys)
     assert code == 0 and text.endswith("All agree.\n"), text
     assert "numpy kernel" in text and "jax jit" in text and "by hand, ms" in text

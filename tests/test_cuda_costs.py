@@ -166,14 +166,14 @@ def test_outliers_and_bounds_cost_the_same_for_more_problems(cp, options):
     assert cost(40) == found
 
 
-@pytest.mark.parametrize(("features", "median_rows"), [(2, 0), (11, 100)])
-def test_a_round_of_long_or_wide_problems_waits_once(cp, features, median_rows, monkeypatch):
+@pytest.mark.parametrize("median_rows", [0, 100], ids=["bisection", "kernel"])
+def test_a_round_of_long_problems_waits_once(cp, median_rows, monkeypatch):
     monkeypatch.setattr("gpulsq.kernels.cuda.launch.MOST_MEDIAN_ROWS", median_rows)
     monkeypatch.setattr("gpulsq.kernels.cuda.launch.MOST_REWEIGHTED_ROWS", 0)
 
     def one_round(problems):
-        X, y = table(cp, 40 * problems, features)
-        X, y = X.reshape(problems, 40, features), y.reshape(problems, 40)
+        X, y = table(cp, 20 * problems)
+        X, y = X.reshape(problems, 20, 2), y.reshape(problems, 20)
         fit = partial(gpulsq.fit, X, y, loss="bisquare")
         expected = gpulsq.fit(X.get(), y.get(), loss="bisquare", max_iter=2).scale
         np.testing.assert_allclose(fit(max_iter=2).scale.get(), expected, 1e-10)

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from harness import host, on_eager_routes
+from harness import host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 from stored import DATES, FIRMS, FRAME, MODELS, ROWS, SHOPS, SPIKED, TARGETS, Y, fitted, wiggle
 
@@ -127,7 +127,7 @@ def test_a_selection(path):
     assert_same(reloaded(windows[-1, 1], path), windows[-1, 1], FRAME, Y)
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 def test_a_fit_from_any_backend_loads_on_numpy(route, path):
     X, y = wiggle(1, 3, 20, 2), wiggle(2, 3, 20)
     fit = route.fit(X, y)

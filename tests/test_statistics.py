@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from formulaic import model_matrix
-from harness import ENGINES, host, on_eager_routes
+from harness import ENGINES, host, on_quick_routes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpulsq
@@ -217,7 +217,7 @@ def test_cond_is_that_of_the_centred_scaled_design(degree, engine):
     assert_allclose(gpulsq.fit(X * 1e5 + 1e8, Y, degree=degree, engine=engine).cond, expected, 1e-7)
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 def test_p_values_are_right_far_into_the_tails(route):
     X, Y, weights = messy_crime("weights")
     fit, contrasts = route.fit(X, Y, weights=weights), np.eye(4)[1:3]

@@ -6,7 +6,7 @@ import tracemalloc
 import mpmath as mp
 import numpy as np
 import pytest
-from harness import host, on_eager_routes, stages_run
+from harness import host, on_quick_routes, stages_run
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import exact
 
@@ -30,7 +30,7 @@ def least_norm(X, y, intercept):
         return np.array(list(rows.T * mp.lu_solve(rows * rows.T, y)), float)
 
 
-@on_eager_routes
+@on_quick_routes(jitted=False)
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("ridge", [0.0, 0.3])
 def test_against_mpmath(route, rng, intercept, ridge):
