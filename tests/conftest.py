@@ -24,6 +24,20 @@ def chunks_as_given(request, monkeypatch):
         monkeypatch.setattr("gpulsq.api.accumulator.HELD_CHUNKS", 1)
 
 
+@pytest.fixture(autouse=True)
+def spoilt_scratch(monkeypatch):
+    """A kernel finds in its scratch whatever the last one left, and must not depend on it."""
+    from gpulsq.kernels.cpu import bounds, plan
+
+    def spoilt(values, scratch_for=plan.scratch_for):
+        room, integers = scratch_for(values)
+        room[:], room[::3] = 0.0, float("nan")
+        return room, integers
+
+    for module in (plan, bounds):
+        monkeypatch.setattr(module, "scratch_for", spoilt)
+
+
 @pytest.fixture(scope="session")
 def has_gpu():
     return gpulsq.backends()["cupy"].usable

@@ -173,8 +173,7 @@ def find_residuals(job: Any, lanes: Any, memory: Any, rows: int, iteration: int)
     internal = advance(memory, job.scratch.work + INTERNAL * size)
     y_shift = memory[job.scratch.shift + job.spec.features]
     columns = advance(history, COLUMNS * rows)
-    typical = lightness = total = rounded(y_shift * 0.0)
-    moved = typical + (0.0 if iteration else FAR)
+    moved = typical = lightness = total = rounded(y_shift * 0.0)
     for row in range(rows):
         root, y = columns[row], columns[size * rows + row]
         fitted = internal[0] * root
@@ -192,6 +191,8 @@ def find_residuals(job: Any, lanes: Any, memory: Any, rows: int, iteration: int)
         own_size, own_lightness = typical_parts(y + level, fitted + level, root)
         typical, lightness = typical + own_size, lightness + own_lightness
         total += abs(residual)
+    if iteration == 0:  # there were no residuals to compare with
+        moved = rounded(y_shift * 0.0) + FAR
     return moved, typical / lightness, total
 
 
