@@ -48,7 +48,7 @@ def reweighted(
             answer = found
         else:
             newest = where_by_design(progress.is_active, found, take(answer, places))
-            answer = assign(copied(answer), places, newest)
+            answer = assign(answer, places, newest)
         is_solved = progress.solution.status < Status.TOO_FEW_ROWS.value
         progress = progress._replace(
             is_active=progress.is_active & is_solved & (outliers.is_settled == 0)
@@ -56,6 +56,8 @@ def reweighted(
         active = np.flatnonzero(to_host(progress.is_active))
         if not len(active) or iteration == rules.max_iter:
             break
+        if answer is found and len(active) < source.count:
+            answer = copied(answer)  # later rounds write into it, and the next still reads `found`
         if 2 * len(active) <= batch.count:  # a copy of these costs less than one more round of all
             batch, places = as_batch(batch.select(active), engine), places[active]
             progress, weights = take((progress, weights), active)

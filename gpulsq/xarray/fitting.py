@@ -1,5 +1,6 @@
 """`fit` along a named dimension of xarray objects."""
 
+import json
 import math
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -22,14 +23,14 @@ from ..solution.records import Status
 from ..terms.kinds import terms_for
 from .arguments import Dims, feature_names, kind_of, require_data_array, without_zone
 from .model import (
+    HEADER,
     HOLDER,
     PARAM,
     PREFIX,
     VARIABLES,
-    header_attribute,
+    dataset_header,
     last_axes,
     model_values,
-    seed_of,
     stored_names,
 )
 
@@ -86,7 +87,8 @@ def fit(
     stored, names = stored_names(description, intervals), description.parameter_names
     last = {name: {PARAM: len(names)} if name in PER_PARAMETER else {} for name in wanted}
     last |= {PREFIX + name: last_axes(description.terms, name) for name in stored}
-    statistics = partial(_statistics, wanted, stored, seed_of(description))
+    header = dataset_header(description, X, y, dim, feature[0] if feature else None)
+    statistics = partial(_statistics, wanted, stored, header["seed"])
     if any(value is not None and value.chunks is not None for value in (X, y, *given.values())):
         dtypes = INTEGERS | {PREFIX + name: VARIABLES[name].dtype for name in stored}
         dtypes["params"] = "f4" if description.single_precision else "f8"
@@ -99,7 +101,7 @@ def fit(
         name: xr.Variable((*batch, *targets, *last[name]), values).transpose(*kept, ...)
         for name, values in found.items()
     }
-    variables[HOLDER].attrs.update(header_attribute(description, X, y, dim))
+    variables[HOLDER].attrs[HEADER] = json.dumps(header, default=str)
     variables["status"].attrs.update(
         flag_values=np.array(list(Status), "int8"),
         flag_meanings=" ".join(status.name for status in Status),

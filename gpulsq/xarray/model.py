@@ -13,7 +13,7 @@ from ..numerics.powers_of_two import times_power_of_two
 from ..numerics.trees import on_host
 from ..results.fit import Fit
 from ..results.saved.arrays import FIELDS, Arrays, Field, arrays_of, axis_lengths, state_of
-from ..results.saved.header import NewerVersion, description_of, header_of, parsed
+from ..results.saved.header import Header, NewerVersion, description_of, header_of, parsed
 from ..results.state import Description
 from ..solution.records import Status, Targets
 from ..terms.protocol import Terms
@@ -53,7 +53,7 @@ def model_values(fit: Fit, names: tuple[str, ...], seed: int) -> dict[str, Array
         xp, arrays = backend.xp, arrays_of(fit.description, state)
         if not terms.intercept:
             arrays["y_centre"] = arrays["y_centre"] + arrays["centred_params"][..., 0]
-        for name in names:
+        for name in (name for name in names if name != CHECKSUM):
             field = VARIABLES[name]
             last = last_axes(terms, name).values()
             given = arrays.get(name)
@@ -64,11 +64,9 @@ def model_values(fit: Fit, names: tuple[str, ...], seed: int) -> dict[str, Array
                 values[...] = given[..., terms.first :] if field.axis == "terms" else given
             found[name] = values
         found[CHECKSUM] = checksum(found, seed)
-    return {PREFIX + name: own.reshape((*fit.shape, *own.shape[2:])) for name, own in found.items()}
-
-
-def seed_of(description: Description) -> int:
-    return zlib.crc32(json.dumps(header_of(description)).encode())
+    return {
+        PREFIX + name: found[name].reshape((*fit.shape, *found[name].shape[2:])) for name in names
+    }
 
 
 def checksum(stored: dict[str, Array], seed: int) -> Array:
@@ -89,7 +87,7 @@ def _feature_places(terms: Terms) -> np.ndarray | slice:
     return slice(1 - terms.first, None) if terms.is_linear else terms.linear - terms.first
 
 
-class Layout(NamedTuple):
+class FittedLayout(NamedTuple):
     """What the header of a Dataset adds, under these names."""
 
     dims: list[Hashable]  # of the y that was fitted
@@ -101,26 +99,29 @@ class Layout(NamedTuple):
     seed: int  # of the checksums
 
 
-def header_attribute(
-    description: Description, X: xr.DataArray, y: xr.DataArray, dim: Hashable
-) -> dict[str, str]:
-    feature = next((name for name in X.dims if name not in y.dims), None)
-    layout = Layout(
+def dataset_header(
+    description: Description,
+    X: xr.DataArray,
+    y: xr.DataArray,
+    dim: Hashable,
+    feature: Hashable | None,
+) -> Header:
+    header = header_of(description)
+    layout = FittedLayout(
         dims=list(y.dims),
         dim=dim,
         x_dims=list(X.dims),
         coords=[name for name, own in y.coords.items() if own.dims and dim not in own.dims],
         feature_dim=feature,
         feature_labels=feature in X.coords,
-        seed=seed_of(description),
+        seed=zlib.crc32(json.dumps(header).encode()),
     )
-    header = header_of(description) | layout._asdict()
-    return {HEADER: json.dumps(header, default=str)}
+    return header | layout._asdict()
 
 
 class Model(NamedTuple):
     description: Description
-    layout: Layout
+    layout: FittedLayout
     variables: xr.Dataset
 
 
@@ -132,7 +133,7 @@ def model_of(result: xr.Dataset, intervals: bool) -> Model:
     try:
         header: Any = parsed(result[HOLDER].attrs[HEADER])
         description = description_of(header)
-        layout = Layout(*(header[entry] for entry in Layout._fields))
+        layout = FittedLayout(*(header[entry] for entry in FittedLayout._fields))
     except NewerVersion as error:
         raise ValueError(f"result {error}") from None
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
